@@ -1,0 +1,19 @@
+// What backlit asks of the operating system (Linux and macOS). No other file calls it.
+#pragma once
+
+#include <cstddef>
+
+namespace backlit {
+
+// Zeroed, page-aligned memory, or nullptr. Large blocks ask for huge pages.
+void* allocate_pages(size_t bytes);
+// `bytes` is the size that was allocated.
+void free_pages(void* pages, size_t bytes);
+
+// The cores that this process may really use, given its affinity and any container's quota.
+int usable_cores();
+
+// Has `handler` run in the child of every later fork.
+void after_fork_in_child(void (*handler)());
+
+}  // namespace backlit
