@@ -1,0 +1,19 @@
+// Host buffers, aligned to 64 bytes: small ones from free lists, large ones from a bounded cache.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace backlit {
+
+// These need the GIL, which guards the lists. A request that cannot be met gives nullptr.
+void* allocate_buffer(size_t bytes);
+void free_buffer(void* buffer, size_t bytes);
+
+struct MemoryUse {
+  int64_t live, peak, cached;
+};
+MemoryUse& memory_use();
+void empty_buffer_cache();
+
+}  // namespace backlit

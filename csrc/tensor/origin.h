@@ -1,0 +1,40 @@
+// Where in the user's program something happened.
+#pragma once
+
+#include <cstdint>
+
+#include "support/ref.h"
+
+namespace backlit {
+
+struct Operator;
+
+// Why a tensor has no history. Those from `no_grad` on are cuts: an input did have one.
+enum class Reason : uint8_t {
+  made,
+  tracked,
+  untracked_inputs,
+  no_grad,
+  inference_mode,
+  detached,
+  integer_result,
+  not_differentiable,
+  no_create_graph,
+};
+
+struct Origin {
+  // The innermost line outside backlit, the standard library and site-packages.
+  static Origin here(const Operator* op = nullptr, Reason reason = Reason::made);
+
+  // As a `_types.Origin`, or None if nothing was recorded.
+  Ref to_python() const;
+  explicit operator bool() const { return code != nullptr; }
+
+  Ref code;
+  Ref module;  // A weak reference to the nn.Module being called.
+  const Operator* op = nullptr;
+  int offset = 0;  // Of the instruction, in bytes.
+  Reason reason = Reason::made;
+};
+
+}  // namespace backlit

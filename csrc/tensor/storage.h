@@ -1,0 +1,58 @@
+// The memory behind a tensor: a pointer, a device and an owner.
+#pragma once
+
+#include <cstdint>
+
+#include "support/pooled.h"
+#include "support/ref.h"
+
+namespace backlit {
+
+// An interned `backlit.device`, which lives for ever; null is the CPU.
+using Device = PyObject*;
+
+// Where factories put tensors unless told otherwise.
+extern Device default_device;
+
+// Reads a `device=` argument; None is the default device.
+Device parse_device(PyObject* value);
+Ref device_object(Device device);
+
+struct Storage : Pooled<Storage> {
+  ~Storage();
+
+  char* data = nullptr;
+  int64_t bytes = 0;
+  Device device = nullptr;
+  Ref owner;            // Keeps `data` alive; null if it came from allocate_buffer().
+  bool shared = false;  // NumPy or DLPack can reach it, so it must not move or be reused.
+  bool hollow = false;  // It stands for a transform's wrapper, and holds nothing.
+};
+
+Shared<Storage> new_storage(int64_t bytes, Device device);
+
+// Lets other Python threads run during a kernel of about `work` element operations, if that is
+// long enough to be worth it. Nothing in its scope may touch a Python object or make a tensor.
+class WithoutGil {
+ public:
+  explicit WithoutGil(int64_t work) {
+    if (work >= kWorthReleasing) [[unlikely]]
+      release();
+  }
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    if (thread_) reacquire();
+  }
+
+  // Frees a storage that a live tensor is losing, once no kernel can still be reading it.
+  static void retire(Shared<Storage> storage);
+
+ private:
+  static constexpr int64_t kWorthReleasing = 1 << 17;
+  void release();
+  void reacquire();
+
+  PyThreadState* thread_ = nullptr;
+};
+
+}  // namespace backlit

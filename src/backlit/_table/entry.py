@@ -1,0 +1,141 @@
+"""What an entry of the operator table holds, and the ways to declare one.
+
+`docs/adding-an-operator.md` walks through the fields.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .expression import parameters_of
+from .signature import Parameter, parse_parameters
+
+Rule = Callable[..., Any]
+
+# What a rule may name besides arguments and outputs, as in `input_shape`.
+SLOT_KINDS = ("argument", "output", "shape", "dtype", "device", "geometry")
+
+# Every primitive, by its name with any overload, as in "sum.dims".
+TABLE: dict[str, Entry] = {}
+
+
+class Entry:
+    """One overload of an operator. The class attributes are the defaults of its fields."""
+
+    doc = ""
+    # PyTorch's name for its node.
+    grad_fn: str | None = None
+    # A native kernel's name, or "module.function" under `_devices`.
+    kernel: str | None = None
+    # The same operator in simpler ones. It runs where there is no kernel, or none for the device.
+    definition: Rule | None = None
+    # Whether it only calls other operators, and so needs no rules of its own.
+    composite = False
+    # Whether it has a function `backlit.name`, and a method if it starts with a tensor.
+    function = True
+    method = True
+    # Whether to derive `name_`; a string is that form's node name, where it differs.
+    in_place: bool | str = False
+    aliases: Sequence[str] = ()
+    # Names for the results of an operator that has several, and how many take gradients.
+    outputs: Sequence[str] = ()
+    differentiable_outputs = -1
+    view = False
+    random = False
+
+    # The reverse rule of each parameter, or of several at once under "a, b".
+    derivatives: dict[str, Rule] = {}  # noqa: RUF012
+    # Whether those rules are branch-free, and so are turned into C++.
+    traced = False
+    # Adds the one gradient into `buffer`, to spare a tensor of zeros.
+    accumulate: Rule | None = None
+    # The forward rule: it names arguments, outputs and `<argument>_tangent`s.
+    tangent: Rule | None = None
+    # Groups of parameters, such as "a, b", in each of which the operator is linear.
+    linear_in: Sequence[str] = ()
+    # The parameters that name dimensions, which `vmap` shifts past the batch; or a rule.
+    axes: Sequence[str] | None = None
+    batching: Rule | None = None
+    # Gives the tests lists of arguments, from a maker of tensors: see `tests/table/samples.py`.
+    samples: Rule | None = None
+
+    # For pointwise operators: the expression, and others for the categories where it differs.
+    forward: Rule | None = None
+    forward_for: dict[str, Rule] = {}  # noqa: RUF012
+    categories = "bool integer floating complex"
+    # "same"; "float" turns integers to floats; "first" keeps the first operand's dtype;
+    # "bool" compares; "real" gives a complex input's real type; "float_real" does both.
+    result = "same"
+    # The operands that are boolean masks, and take no part in promotion.
+    masks: Sequence[str] = ()
+    # The reverse and forward rules for complex inputs, where it is not holomorphic.
+    complex_derivatives: dict[str, Rule] = {}  # noqa: RUF012
+    complex_tangent: Rule | None = None
+    # The range that the tests draw inputs from.
+    domain = (-2.0, 2.0)
+
+    def __init__(self, key: str, parameters: tuple[Parameter, ...], **fields: Any) -> None:
+        for field in fields:
+            if not hasattr(Entry, field):
+                raise TypeError(f"{key}: an entry has no field {field!r}")
+        self.__dict__.update(fields)
+        self.key, self.parameters = key, parameters
+        self.name = key.partition(".")[0]
+        self.names = tuple(parameter.name for parameter in parameters)
+
+    def __repr__(self) -> str:
+        return f"<entry {self.key}>"
+
+    def slot(self, name: str) -> tuple[str, int]:
+        """Say what a rule's parameter refers to: one of `SLOT_KINDS`, and whose."""
+        if name in self.names:
+            return "argument", self.names.index(name)
+        if name == "out" or name in self.outputs:
+            return "output", 0 if name == "out" else self.outputs.index(name)
+        owner, _, kind = name.rpartition("_")
+        if owner in self.names and kind in SLOT_KINDS[2:]:
+            return kind, self.names.index(owner)
+        raise NameError(f"a rule of {self.key} names {name!r}, which it does not have")
+
+    def saved(self) -> list[str]:
+        """Return the names of all that its node may keep, in the order of the node's slots."""
+        names = [name for rule in self.derivatives.values() for name in parameters_of(rule)[1:]]
+        if self.accumulate:
+            names += parameters_of(self.accumulate)[2:]
+        return [name for name in dict.fromkeys(names) if name != "needed"]
+
+
+def split_names(group: str) -> list[str]:
+    """Return the names in "a, b"."""
+    return group.split(", ")
+
+
+def primitive(signature: str, **fields: Any) -> Entry:
+    """Declare an operator, as in `primitive("sum.dims(input: Tensor, dim: Ints)", ...)`."""
+    key, _, parameters = signature.partition("(")
+    if key in TABLE:
+        raise ValueError(f"{key} is in the table twice; name an overload, as in {key}.other")
+    TABLE[key] = Entry(key, parse_parameters(parameters[:-1]), **fields)
+    return TABLE[key]
+
+
+def pointwise(signature: str, *, forward: Rule, **fields: Any) -> Entry:
+    """Declare an operator that works on each element alone.
+
+    Each derivative multiplies `grad` by a partial derivative, so it serves both modes.
+    """
+    fields.setdefault("in_place", True)
+    return primitive(signature, forward=forward, kernel="pointwise", traced=True, **fields)
+
+
+def linear(signature: str, *, transpose: Rule, **fields: Any) -> Entry:
+    """Declare an operator that is linear in its first parameter: its own forward rule."""
+    first = signature.partition("(")[2].partition(":")[0]
+    return primitive(signature, derivatives={first: transpose}, linear_in=[first], **fields)
+
+
+def native_composite(signature: str, **fields: Any) -> Entry:
+    """Declare an operator whose C++ kernel only calls other operators."""
+    fields.setdefault("kernel", signature.partition("(")[0])
+    return primitive(signature, composite=True, **fields)
