@@ -1,0 +1,94 @@
+// exp and the functions built on it: the hyperbolic functions and the error function.
+#include "kernels/vector/exponential.h"
+
+namespace backlit::BACKLIT_LEVEL {
+namespace {
+
+template <class T>
+Vec<T> exp2_of(Vec<T> x) {
+  constexpr T saturated = exp_saturated<T> * std::numbers::log2e;
+  return Exponential<T>::base_two(clip(x, saturated)).times(splat<T>(1));
+}
+
+template <class T>
+Vec<T> expm1_of(Vec<T> x) {
+  const Vec<T> out = copysign(Exponential<T>::of(clip(x, exp_normal<T>)).minus_one(), x);
+  const auto large = x > exp_normal<T>;
+  return any(large) ? where(large, exp(x), out) : out;
+}
+
+// Finite a little beyond the point where exp overflows.
+template <class T>
+Vec<T> half_exp(Vec<T> x) {
+  return Exponential<T>::of(clip(x, exp_saturated<T>)).times(splat<T>(0.5));
+}
+
+template <class T>
+Vec<T> sinh_of(Vec<T> x) {
+  const Vec<T> size = abs(x), t = Exponential<T>::of(size).minus_one();
+  const Vec<T> out = T(0.5) * (t + t / (t + 1));
+  const auto large = size > exp_normal<T>;
+  return copysign(any(large) ? where(large, half_exp<T>(size), out) : out, x);
+}
+
+template <class T>
+Vec<T> cosh_of(Vec<T> x) {
+  const Vec<T> half = half_exp<T>(abs(x));
+  return half + T(0.25) / half;
+}
+
+template <class T>
+Vec<T> tanh_of(Vec<T> x) {
+  const Vec<T> size = abs(x + x), saturated = splat<T>(40);
+  const Vec<T> t = Exponential<T>::of(saturated < size ? saturated : size).minus_one();
+  return copysign(t / (t + 2), x);
+}
+
+// erf(x) for |x| <= 1.
+Vec<float> erf_near_zero(Vec<float> x) {
+  static constexpr auto excess = fit_series<float, 7>(0, 1, [](int k) {
+    const Exact size = 2 * std::numbers::inv_sqrtpi_v<Exact> / factorial(k) / (2 * k + 1);
+    return (k % 2 ? -size : size) - (k == 0);
+  });
+  return fma(x, excess(x * x), x);
+}
+
+// exp(x^2) erfc(x), from its continued fraction, which converges for x >= 0.5 in these steps.
+constexpr Exact scaled_erfc(Exact x) {
+  Exact denominator = x;
+  for (int k = 500; k > 0; --k) denominator = x + k / (2 * denominator);
+  return std::numbers::inv_sqrtpi_v<Exact> / denominator;
+}
+
+}  // namespace
+
+BACKLIT_BOTH_PRECISIONS(exp)
+BACKLIT_BOTH_PRECISIONS(exp2)
+BACKLIT_BOTH_PRECISIONS(expm1)
+BACKLIT_BOTH_PRECISIONS(sinh)
+BACKLIT_BOTH_PRECISIONS(cosh)
+BACKLIT_BOTH_PRECISIONS(tanh)
+
+Vec<float> erf(Vec<float> x) {
+  // The variable is 1 / |x| - 1 / 2. Past 4, erf rounds to 1.
+  static constexpr auto scaled =
+      fit<float, 8>(-0.25, 0.5, [](Exact u) { return scaled_erfc(1 / (u + 0.5)); });
+  const Vec<float> size = clip(abs(x), 4.f);
+  const Vec<float> tail = Exponential<float>::of(-size * size).value() * scaled(1 / size - 0.5f);
+  return copysign(where(size < 1, erf_near_zero(size), 1 - tail), x);
+}
+
+Vec<float> erfc(Vec<float> x) {
+  // (2x + 1) exp(x^2) erfc(x) is nearly constant. The variable is (x - 2) / (x + 2).
+  static constexpr auto scaled = fit<float, 10>(-0.6, 0.68, [](Exact u) {
+    const Exact at = 2 * (1 + u) / (1 - u);
+    return (2 * at + 1) * scaled_erfc(at) - 1;
+  });
+  const Vec<float> size = clip(abs(x), 10.25f);
+  const Vec<float> head = (Vec<float>)((Bits<float>)size & 0xfffff000);  // its square is exact
+  const Vec<float> tail = Exponential<float>::of(-head * head, (head - size) * (head + size))
+                              .times((1 + scaled((size - 2) / (size + 2))) / (2 * size + 1));
+  return where(size < 0.5f, 1 - erf_near_zero(x), where(x < 0, 2 - tail, tail));
+}
+
+}  // namespace backlit::BACKLIT_LEVEL
