@@ -1,0 +1,88 @@
+// The register-tiled product that matmul, convolution and attention are built from.
+#pragma once
+
+#include "kernels/matmul.h"
+#include "kernels/vector/simd.h"
+
+namespace backlit::BACKLIT_LEVEL {
+
+// A tile's sums stay in registers: 12 of 16 on SSE2 and AVX2, 24 of 32 on AVX-512 and NEON.
+inline constexpr int tile_rows = 6;
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int tile_vectors = 4;
+#else
+inline constexpr int tile_vectors = 2;
+#endif
+template <class T>
+inline constexpr int64_t tile_columns = tile_vectors * lanes<T>;
+
+// A strip of a, block_depth long, stays in the first-level cache and a block of b in the second.
+inline constexpr int64_t block_depth = 256;
+inline constexpr int64_t block_bytes = 192 << 10;
+
+constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t larger(int64_t a, int64_t b) { return a < b ? b : a; }
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+// The step that covers `size` in equal pieces of about `limit`, each a multiple of `unit`.
+constexpr int64_t even_step(int64_t size, int64_t limit, int64_t unit) {
+  return size <= limit ? size : round_up(divide_up(size, divide_up(size, limit)), unit);
+}
+
+// The right operand, as panels of tile_columns adjacent columns. Rows can be read up to the next
+// whole vector.
+template <class T>
+struct Panels {
+  const T* data;
+  int64_t row_stride, panel_stride;
+
+  // `column` is a multiple of tile_columns.
+  Panels from(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column / tile_columns<T> * panel_stride, row_stride,
+            panel_stride};
+  }
+};
+
+// A left operand whose element (i, j) is data[rows[i] + columns[j]]: the patches of an image,
+// read where they lie.
+template <class T>
+struct Gathered {
+  const T* data;
+  const int64_t *rows, *columns;
+};
+
+// Where a product goes: out = alpha * product + beta * addend, in rows of adjacent elements.
+template <class T>
+struct Destination {
+  T* out;
+  int64_t out_stride;
+  const T* addend = nullptr;
+  int64_t addend_stride = 0;
+  T alpha = 1, beta = 1;
+
+  // For the next stretch of k, which adds to what is there.
+  Destination continued() const { return {out, out_stride, out, out_stride, alpha, 1}; }
+};
+
+template <class T>
+constexpr int64_t packed_size(int64_t k, int64_t n) {
+  return k * round_up(n, tile_columns<T>);
+}
+
+// Copies b (k x n) into `buffer`, which holds packed_size(k, n) elements.
+template <class T>
+Panels<T> pack(int64_t k, int64_t n, Matrix<const T> b, T* buffer);
+
+template <class T>
+void copy_matrix(int64_t m, int64_t n, Matrix<const T> source, Matrix<T> target);
+
+// a (m x k) @ b (k x n) on this thread. Fastest when b fits in the second-level cache.
+template <class T>
+void multiply_tiles(int64_t m, int64_t n, int64_t k, Matrix<const T> a, Panels<T> b,
+                    const Destination<T>& to);
+template <class T>
+void multiply_tiles(int64_t m, int64_t n, int64_t k, Gathered<T> a, Panels<T> b,
+                    const Destination<T>& to);
+
+}  // namespace backlit::BACKLIT_LEVEL
