@@ -1,0 +1,108 @@
+"""Run an unmodified program with `torch` meaning backlit: `python -m backlit script.py`."""
+
+import argparse
+import builtins
+import importlib
+import io
+import os
+import pkgutil
+import runpy
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType, TracebackType
+
+_USAGE = "%(prog)s [options] (script | -m module | -c code) [arguments ...]"
+
+
+def main() -> None:
+    """Run the program named on the command line as `python` would, under the alias."""
+    options = _parse(sys.argv[1:])
+    importlib.import_module("backlit.alias")
+    try:
+        _run(options)
+    except SystemExit:
+        raise
+    except BaseException:
+        # The interpreter still ends the process, so the exit status and `python -i` are its own.
+        _hide_runner_frames()
+        raise
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="backlit",
+        usage=_USAGE,
+        description="Run a Python program with `torch` meaning backlit.",
+        allow_abbrev=False,
+    )
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("-m", dest="module", action="store_true", help="the program is a module")
+    kind.add_argument("-c", dest="code", action="store_true", help="the program is source text")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")
+    options = parser.parse_args(arguments)
+    if not options.program:
+        parser.error("name a program to run")
+    return options
+
+
+def _run(options: argparse.Namespace) -> None:
+    target, *arguments = options.program
+    program = sys.modules["__main__"] = ModuleType("__main__")
+    namespace = vars(program)
+    namespace.update(__builtins__=builtins, __annotations__={})
+    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
+    if options.module:
+        sys.argv = ["-m", *arguments]
+        _search_first(os.getcwd())
+        run_module(target)
+    elif options.code:
+        sys.argv = ["-c", *arguments]
+        _search_first("")
+        exec(compile(target, "<string>", "exec"), namespace)
+    elif pkgutil.get_importer(path := os.path.abspath(target)):  # a folder or a zip file
+        sys.argv = [target, *arguments]
+        _search_first(path)
+        run_module("__main__", alter_argv=False)
+    else:
+        sys.argv = [target, *arguments]
+        _search_first(os.path.dirname(os.path.realpath(path)))
+        loader = SourceFileLoader("__main__", path)
+        namespace.update(__file__=path, __cached__=None, __loader__=loader)
+        exec(compile(_read_script(path), path, "exec"), namespace)
+
+
+def _search_first(folder: str) -> None:
+    """Put the program's folder where the interpreter put the runner's."""
+    if not sys.flags.safe_path:
+        sys.path[0] = folder
+
+
+def _read_script(path: str) -> bytes:
+    try:
+        with io.open_code(path) as script:
+            return script.read()
+    except OSError as error:
+        print(f"backlit: can't open file {path!r}: {error.strerror}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _hide_runner_frames() -> None:
+    """Make the traceback of the exception now in flight start at the program's first frame."""
+    report = sys.excepthook
+
+    def report_from_program(
+        kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
+        sys.excepthook = report
+        entry = frames
+        while entry is not None:
+            if entry.tb_frame.f_globals is globals():
+                frames = entry.tb_next
+            entry = entry.tb_next
+        report(kind, error.with_traceback(frames), frames)
+
+    sys.excepthook = report_from_program
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Importing this module makes `torch` mean backlit, here and in child processes.
+
+>>> import backlit.alias
+>>> import torch.nn
+>>> torch.nn is backlit.nn
+True
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import backlit
+from backlit.torch_version import ALIASED_VERSION
+
+_STAND_INS = {"torch": "backlit", "torchvision": "backlit._torchvision"}
+_STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "_child_startup")
+
+
+class _AliasImporter:
+    """Answers an import of `torch.x` with the very module `backlit.x`."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        real_name = _real_name(name)
+        if real_name is None:
+            return None
+        real = importlib.util.find_spec(real_name)
+        if real is None:
+            return None
+        spec = ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = real.submodule_search_locations
+        spec.loader_state = real_name
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Ask for a blank placeholder: the import system would rename a module returned here."""
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
+        real_name = placeholder.__spec__.loader_state
+        sys.modules[placeholder.__name__] = importlib.import_module(real_name)
+        # Importing a submodule binds it in its package. That must not happen a second time, under
+        # the alias, where the package has since given the name to a function (`gradcheck`).
+        for name, module in list(sys.modules.items()):
+            if name.startswith(f"{real_name}."):
+                sys.modules.setdefault(placeholder.__name__ + name.removeprefix(real_name), module)
+
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        """Tell `importlib.metadata` that the aliased packages are installed."""
+        name = (getattr(context, "name", None) or "").lower()
+        if name in _STAND_INS:
+            yield _distribution(name, importlib.import_module(name).__version__)
+
+
+def _real_name(name: str) -> str | None:
+    package, dot, rest = name.partition(".")
+    return _STAND_INS[package] + dot + rest if package in _STAND_INS else None
+
+
+def _distribution(name: str, version: str) -> Any:
+    from importlib.metadata import Distribution  # slow to import, and most programs never ask
+
+    class StandIn(Distribution):
+        def read_text(self, filename: str) -> str | None:
+            metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            return metadata if filename == "METADATA" else None
+
+        def locate_file(self, path: Any) -> Any:
+            return os.path.join(os.path.dirname(backlit.__path__[0]), path)
+
+    return StandIn()
+
+
+def _install() -> None:
+    for name, stand_in in _STAND_INS.items():
+        loaded = sys.modules.get(name)
+        if loaded is not None and loaded is not sys.modules.get(stand_in):
+            raise ImportError(
+                f"`{name}` is already imported, so it cannot be made to mean backlit: the tensors "
+                "of the two libraries do not mix. Put `import backlit.alias` before every other "
+                "import; in a notebook, restart the kernel first."
+            )
+    backlit.__version__ = ALIASED_VERSION
+    sys.meta_path.insert(0, _AliasImporter())
+    inherited = os.environ.get("PYTHONPATH", "")
+    if _STARTUP_FOLDER not in inherited.split(os.pathsep):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, inherited]))
+
+
+_install()
