@@ -1,0 +1,75 @@
+"""The Muon optimizer (Jordan et al., 2024)."""
+
+import backlit
+from backlit import Tensor
+from backlit.optim._first_order import FirstOrderOptimizer, Group, Rate, State, descend
+from backlit.optim.optimizer import ParamsT
+
+
+class Muon(FirstOrderOptimizer):
+    """Momentum for weight matrices, made nearly orthogonal by Newton-Schulz iterations."""
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Rate = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+    ) -> None:
+        if adjust_lr_fn not in (None, "original", "match_rms_adamw"):
+            raise ValueError(
+                f"adjust_lr_fn is 'original' or 'match_rms_adamw', not {adjust_lr_fn!r}"
+            )
+        options = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "nesterov": nesterov,
+            "ns_coefficients": ns_coefficients,
+            "eps": eps,
+            "ns_steps": ns_steps,
+            "adjust_lr_fn": adjust_lr_fn,
+        }
+        super().__init__(params, options)
+
+    def _check_parameter(self, param: object) -> None:
+        super()._check_parameter(param)
+        if isinstance(param, Tensor) and (param.ndim != 2 or param.is_complex()):
+            raise ValueError(
+                "Muon only supports 2D parameters of real numbers, "
+                f"but one is {param.dtype} of shape {tuple(param.shape)}"
+            )
+
+    def _decouples_decay(self, group: Group) -> bool:
+        return True
+
+    def _initial_state(self, param: Tensor, group: Group) -> State:
+        return {"momentum_buffer": backlit.zeros_like(param)}
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        mean = state["momentum_buffer"].lerp_(grad, 1 - group["momentum"])
+        direction = grad.lerp(mean, group["momentum"]) if group["nesterov"] else mean
+        rows, columns = param.shape
+        if group["adjust_lr_fn"] == "match_rms_adamw":
+            gain = 0.2 * max(rows, columns) ** 0.5
+        else:
+            gain = max(1, rows / columns) ** 0.5
+        descend(param, group["lr"] * gain, _orthogonalised(direction, group))
+
+
+def _orthogonalised(matrix: Tensor, group: Group) -> Tensor:
+    if matrix.shape[0] > matrix.shape[1]:  # keep the Gram matrix small
+        return _orthogonalised(matrix.T, group).T
+    linear, cubic, quintic = group["ns_coefficients"]
+    matrix = matrix.bfloat16()
+    matrix = matrix / matrix.norm().clamp(min=group["eps"])
+    for _ in range(group["ns_steps"]):
+        gram = matrix @ matrix.T
+        polynomial = backlit.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrix = backlit.addmm(matrix, polynomial, matrix, beta=linear)
+    return matrix
