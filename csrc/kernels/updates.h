@@ -1,0 +1,36 @@
+// The optimizers' updates, each fused into one pass over a parameter of float or double.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/levels.h"
+
+namespace backlit {
+
+// The elements of a parameter, its gradient and its state, which all have one layout.
+struct UpdateArrays {
+  void* parameter;
+  const void* grad;
+  // Null where the optimizer keeps none.
+  void* average;  // SGD's momentum buffer, or Adam's first moment.
+  void* square_average;
+  void* max_square_average;
+};
+
+struct SgdSettings {
+  double lr, momentum, dampening, weight_decay;
+  bool nesterov, maximize;
+  bool first_step;  // The momentum buffer holds nothing yet.
+};
+
+struct AdamSettings {
+  double lr, beta1, beta2, eps, weight_decay;
+  bool decoupled, maximize;
+  double correction1 = 1, correction2 = 1;  // 1 - beta^step
+};
+
+BACKLIT_PER_LEVEL(template <class T, class Settings> void update(const Settings& settings,
+                                                                 UpdateArrays arrays, int64_t begin,
+                                                                 int64_t end);)
+
+}  // namespace backlit

@@ -1,0 +1,174 @@
+// Lines up a reduction's input, and spreads its gradient back out.
+#include "operators/reduction.h"
+
+#include <complex>
+
+namespace backlit {
+namespace {
+
+template <class T>
+void fold_as(Fold fold, const Tensor& in, Tensor& out, const Lines& lines) {
+  const T* from = in.data<T>();
+  T* to = out.data<T>();
+  WithoutGil released(lines.size());
+  reduce(fold, from, to, lines);
+}
+
+void fold_tensor(Fold fold, const Tensor& in, Tensor& out, Lines lines) {
+  DType dtype = in.dtype;
+  if (is_complex(dtype) && fold == Fold::sum) {
+    lines.width = lines.inner *= 2;
+    dtype = real_type(dtype);
+  }
+  // clang-format off
+  switch (dtype) {
+    case DType::float32: return fold_as<float>(fold, in, out, lines);
+    case DType::float64: return fold_as<double>(fold, in, out, lines);
+    case DType::int64: return fold_as<int64_t>(fold, in, out, lines);
+    case DType::complex64: return fold_as<std::complex<float>>(fold, in, out, lines);
+    case DType::complex128: return fold_as<std::complex<double>>(fold, in, out, lines);
+    default: return fold_as<uint8_t>(fold, in, out, lines);
+  }
+  // clang-format on
+}
+
+// _spread(input, shape, dim, keepdim, average): repeats a reduction's result over its input's
+// shape.
+Ref spread(const Operator&, Args args) {
+  TensorRef result = &args.tensor(0);
+  const Dims shape = args.dims(1);
+  checked_numel(shape);
+  const DimSet dims = reduced_dims(args[2], shape.size());
+  if (args.flag(4)) result = call<"div">(result, reduced_count(shape, dims));
+  int leading = 0;  // expand adds these dimensions by itself.
+  while (leading < shape.size() && dims[leading]) ++leading;
+  for (int d = leading; d < shape.size() && !args.flag(3); ++d)
+    if (dims[d]) result = call<"unsqueeze">(result, d - leading);
+  return call<"expand">(result, args[1]);
+}
+
+const RegisterKernel spread_kernel("_spread", {spread});
+
+}  // namespace
+
+DimSet reduced_dims(PyObject* dim, int ndim) {
+  if (PyLong_Check(dim)) return DimSet().set(wrap_dim(PyLong_AsLongLong(dim), ndim));
+  if (dim == Py_None || PyTuple_GET_SIZE(dim) == 0) return DimSet().set();
+  return dim_set(unbox_dims(dim), ndim);
+}
+
+int64_t reduced_count(const Dims& shape, DimSet dims) {
+  int64_t count = 1;
+  for (int d = 0; d < shape.size(); ++d)
+    if (dims[d]) count *= shape[d];
+  return count;
+}
+
+TensorRef Reduction::allocate(DType dtype) const {
+  Dims shape;
+  for (int d = 0; d < input->ndim(); ++d)
+    if (keepdim || !dims[d]) shape.push_back(dims[d] ? 1 : input->shape[d]);
+  return empty(shape, dtype, input->device());
+}
+
+LinedUp::LinedUp(const Reduction& reduction, DType dtype, std::optional<Fold> early)
+    : values(reduction.input), reduction_(reduction) {
+  const Tensor& input = *reduction.input;
+  if (input.dtype != dtype || !input.is_dense()) {
+    values = empty_like(input, dtype, nullptr);
+    copy_values(*values, input);
+  }
+  if (input.numel == 0) {
+    lines.length = reduced_count(input.shape, reduction.dims);
+    lines.outer = reduced_count(input.shape, ~reduction.dims);
+    return;
+  }
+  for (int d = 0; d < input.ndim(); ++d) {
+    if (input.shape[d] == 1) continue;
+    int position = order_.size();
+    while (position > 0 && values->strides[order_[position - 1]] < values->strides[d]) --position;
+    position == order_.size() ? order_.push_back(d) : order_.insert(position, d);
+  }
+
+  Runs runs = find_runs();
+  const auto scattered = [&] { return runs.size() > 3 || (runs.size() == 3 && runs[0].reduced); };
+  if (scattered() && !early) {
+    std::stable_partition(order_.begin(), order_.end(), [&](int d) { return !reduction.dims[d]; });
+    Dims strides(input.ndim(), 1);
+    for (int i = order_.size() - 1; i > 0; --i)
+      strides[order_[i - 1]] = strides[order_[i]] * input.shape[order_[i]];
+    values = empty_strided(input.shape, strides, dtype, nullptr);
+    copy_values(*values, input);
+    runs = find_runs();
+  }
+  while (scattered()) {
+    const Lines inner = innermost_lines(runs);
+    TensorRef folded = empty({inner.count()}, dtype);
+    fold_tensor(*early, *values, *folded, inner);
+    values = std::move(folded);
+    runs.resize(runs.size() - (runs.back().reduced ? 1 : 2));
+    runs.back().size *= inner.inner;
+  }
+  lines = innermost_lines(runs);
+}
+
+// Neighbouring dimensions that are both reduced, or both kept, act as one.
+LinedUp::Runs LinedUp::find_runs() const {
+  Runs runs;
+  for (int d : order_) {
+    const bool reduced = reduction_.dims[d];
+    if (runs.empty() || runs.back().reduced != reduced) runs.push_back({1, reduced});
+    runs.back().size *= reduction_.input->shape[d];
+  }
+  return runs;
+}
+
+Lines LinedUp::innermost_lines(const Runs& runs) {
+  Lines lines;
+  int left = runs.size();
+  if (left && !runs[left - 1].reduced) lines.width = lines.inner = runs[--left].size;
+  if (left) lines.length = runs[--left].size;
+  while (left) lines.outer *= runs[--left].size;
+  return lines;
+}
+
+TensorRef LinedUp::stage(Tensor& out, DType dtype) const {
+  const DimSet& dims = reduction_.dims;
+  Dims strides(out.ndim(), 1);
+  bool fits = out.dtype == dtype;
+  int64_t stride = 1;
+  for (int i = order_.size() - 1; i >= 0; --i) {
+    if (dims[order_[i]]) continue;
+    int d = order_[i];
+    for (int before = 0; before < order_[i] && !reduction_.keepdim; ++before) d -= dims[before];
+    fits &= out.strides[d] == stride;
+    strides[d] = stride;
+    stride *= out.shape[d];
+  }
+  if (fits) return &out;
+  return order_.empty() ? empty(out.shape, dtype)
+                        : empty_strided(out.shape, strides, dtype, nullptr);
+}
+
+TensorRef LinedUp::fold(Fold how, Tensor& out) const {
+  TensorRef results = stage(out, values->dtype);
+  fold_tensor(how, *values, *results, lines);
+  return results;
+}
+
+Lines lines_along(const Dims& shape, int dim) {
+  Lines lines;
+  for (int d = 0; d < shape.size(); ++d)
+    (d < dim ? lines.outer : d == dim ? lines.length : lines.inner) *= shape[d];
+  lines.width = lines.inner;
+  return lines;
+}
+
+TensorRef rounded_to(Tensor& input, DType dtype) {
+  const bool exact = input.dtype == dtype || (category(input.dtype) == category(dtype) &&
+                                              promote_types(input.dtype, dtype) == dtype);
+  if (exact || input.dtype == DType::boolean) return &input;
+  return packed(input, dtype);
+}
+
+}  // namespace backlit

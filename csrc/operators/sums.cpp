@@ -1,0 +1,83 @@
+// The reductions that add or multiply: sum, mean and prod, and for truth values any and all.
+#include "operators/reduction.h"
+
+namespace backlit {
+namespace {
+
+// Every overload ends with `dtype`.
+DType result_type(Args args, DType otherwise) {
+  return args.given(args.size - 1) ? args.dtype(args.size - 1, otherwise) : otherwise;
+}
+
+Ref allocate_total(const Operator&, Args args) {
+  return Reduction(args).allocate(result_type(args, accumulated_type(args.tensor(0).dtype)));
+}
+
+Ref allocate_mean(const Operator&, Args args) {
+  const DType dtype = result_type(args, args.tensor(0).dtype);
+  if (!is_differentiable(dtype)) {
+    fail(
+        "mean(): could not infer output dtype: a mean is of a floating point or complex dtype, "
+        "not ",
+        dtype, "; convert with .float() or pass dtype=");
+  }
+  return Reduction(args).allocate(dtype);
+}
+
+void find_truth(const Reduction& reduction, bool all, Tensor& out) {
+  // The identity of a minimum of bytes is 255, which is no boolean.
+  if (reduction.input->numel == 0) return fill_values(out, box(all));
+  const Fold fold = all ? Fold::min : Fold::max;
+  const LinedUp lined(reduction, DType::boolean, fold);
+  unstage(*lined.fold(fold, out), out);
+}
+
+template <Fold kFold>
+void compute_total(const Operator&, Args args, PyObject* result) {
+  Tensor& out = as_tensor(result);
+  Reduction reduction(args);
+  if (out.dtype == DType::boolean) return find_truth(reduction, kFold == Fold::prod, out);
+  const DType dtype = accumulated_type(compute_type(out.dtype));
+  if (dtype != out.dtype) reduction.input = rounded_to(*reduction.input, out.dtype);
+  unstage(*LinedUp(reduction, dtype, kFold).fold(kFold, out), out);
+}
+
+void compute_mean(const Operator&, Args args, PyObject* result) {
+  Tensor& out = as_tensor(result);
+  const Reduction reduction(args);
+  const TensorRef sums =
+      LinedUp(reduction, compute_type(out.dtype), Fold::sum).fold(Fold::sum, out);
+  with_float_type(real_type(sums->dtype), [&]<class T>(T) {
+    const T count = reduced_count(reduction.input->shape, reduction.dims);
+    for (T& sum : std::span(sums->data<T>(), sums->numel << is_complex(sums->dtype))) sum /= count;
+  });
+  unstage(*sums, out);
+}
+
+// Unlike other reductions, any and all take an empty tuple to mean no dimension.
+Reduction truth_reduction(Args args) {
+  Reduction reduction(args);
+  if (PyTuple_Check(args[1]) && PyTuple_GET_SIZE(args[1]) == 0) reduction.dims.reset();
+  return reduction;
+}
+
+Ref allocate_truth(const Operator&, Args args) {
+  const bool bytes = args.tensor(0).dtype == DType::uint8;
+  return truth_reduction(args).allocate(bytes ? DType::uint8 : DType::boolean);
+}
+
+template <bool kAll>
+void compute_truth(const Operator&, Args args, PyObject* out) {
+  find_truth(truth_reduction(args), kAll, as_tensor(out));
+}
+
+const RegisterKernel kernels[] = {
+    {"sum", {allocate_total, compute_total<Fold::sum>}},
+    {"prod", {allocate_total, compute_total<Fold::prod>}},
+    {"mean", {allocate_mean, compute_mean}},
+    {"any", {allocate_truth, compute_truth<false>}},
+    {"all", {allocate_truth, compute_truth<true>}},
+};
+
+}  // namespace
+}  // namespace backlit
