@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <vector>
 
 namespace backlit {
 namespace {
@@ -81,6 +82,20 @@ void draw_permutation(Twister& twister, int64_t* out, int64_t count) {
                     [=](int64_t i, uint64_t number) { std::swap(out[i], out[number % (i + 1)]); });
   }
 }
+
+template <class T>
+void draw_choices(Twister& twister, int64_t* out, int64_t count, const T* weights, int64_t length) {
+  // Summed one by one in T, so that the edges between categories round as PyTorch's do.
+  std::vector<T> edges(length);
+  std::partial_sum(weights, weights + length, edges.begin());
+  const T total = edges.back();
+  for (T& edge : edges) edge /= total;
+  for (int64_t i = 0; i < count; ++i)
+    out[i] =
+        std::lower_bound(edges.begin(), edges.end() - 1, draw_fraction(twister)) - edges.begin();
+}
+template void draw_choices(Twister&, int64_t*, int64_t, const float*, int64_t);
+template void draw_choices(Twister&, int64_t*, int64_t, const double*, int64_t);
 
 // Box and Muller's method makes two values; the second is kept for the next call.
 double draw_normal(Twister& twister) {
