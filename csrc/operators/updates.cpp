@@ -1,7 +1,7 @@
 // The fused optimizer steps: one call, and one parallel pass, for a whole list of parameters.
 //
 // The first arguments are lists, in the order of UpdateArrays. A call that meets a tensor it
-// cannot handle changes nothing and returns False, and the optimizer uses its own formula.
+// cannot handle changes nothing, and leaves the table's definition to return False.
 #include "kernels/updates.h"
 
 #include <cmath>
@@ -92,11 +92,10 @@ void update_all(const Operator& op, Args args, int lists, SettingsFor settings_f
 }
 
 Ref check_sgd(const Operator& op, Args args) {
-  return box(can_fuse(op, args, args.real(4) != 0 ? 3 : 2, 3));
+  return can_fuse(op, args, args.real(4) != 0 ? 3 : 2, 3) ? Py_True : nullptr;
 }
 
-void step_sgd(const Operator& op, Args args, PyObject* fusable) {
-  if (fusable != Py_True) return;
+void step_sgd(const Operator& op, Args args, PyObject*) {
   const SgdSettings settings{.lr = args.real(3),
                              .momentum = args.real(4),
                              .dampening = args.real(5),
@@ -110,12 +109,11 @@ void step_sgd(const Operator& op, Args args, PyObject* fusable) {
 Ref check_adam(const Operator& op, Args args) {
   check_length(op, args, kAdamSteps);
   for (PyObject* step : args.tensors(kAdamSteps))
-    if (!is_fusable(as_tensor(step)) || as_tensor(step).numel != 1) return Py_False;
-  return box(can_fuse(op, args, 4, 5));
+    if (!is_fusable(as_tensor(step)) || as_tensor(step).numel != 1) return nullptr;
+  return can_fuse(op, args, 4, 5) ? Py_True : nullptr;
 }
 
-void step_adam(const Operator& op, Args args, PyObject* fusable) {
-  if (fusable != Py_True) return;
+void step_adam(const Operator& op, Args args, PyObject*) {
   AdamSettings settings{.lr = args.real(6),
                         .beta1 = args.real(7),
                         .beta2 = args.real(8),

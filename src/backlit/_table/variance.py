@@ -57,14 +57,6 @@ def _std_mean_backward(
 
 def _declare(name: str, doc: str, **rules: Any) -> None:
     shared = {"method": "_" not in name, "composite": True}
-    # These two overloads say `unbiased` for a correction of 1. The first comes before the main
-    # one so that `var(False)` is not read as a dimension.
-    primitive(
-        f"{name}.unbiased(input: Tensor, unbiased: bool)",
-        definition=lambda input, unbiased: ops.find(name)(input, correction=int(unbiased)),
-        samples=lambda t: [(t(3, 4), False)],
-        **shared,
-    )
     primitive(
         f"{name}(input: Tensor, dim: Ints | None = None, *, keepdim: bool = False, "
         "correction: float | None = None)",
@@ -83,6 +75,13 @@ def _declare(name: str, doc: str, **rules: Any) -> None:
     The squared deviations are divided by their number less `correction`, which is 1 by default.
     """,
         **rules,
+    )
+    # These two overloads say `unbiased` for a correction of 1.
+    primitive(
+        f"{name}.unbiased(input: Tensor, unbiased: bool)",
+        definition=lambda input, unbiased: ops.find(name)(input, correction=int(unbiased)),
+        samples=lambda t: [(t(3, 4), False)],
+        **shared,
     )
     primitive(
         f"{name}.unbiased_dims(input: Tensor, dim: Ints | None, unbiased: bool = True, "
