@@ -1,0 +1,17 @@
+"""Neural networks: `Module`, the layers and losses, and their functional forms."""
+
+# ruff: noqa: F401, F403
+from importlib import import_module
+from typing import Any
+
+from . import functional, init, utils
+from .modules import *
+from .parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
+
+
+def __getattr__(name: str) -> Any:
+    if name == "parallel":
+        return import_module(f"{__name__}.parallel")
+    if name == "DataParallel":
+        return __getattr__("parallel").DataParallel
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

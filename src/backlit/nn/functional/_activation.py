@@ -1,0 +1,231 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from backlit._core import function
+from backlit._operators.declare import composite
+
+import backlit
+from backlit import Tensor
+
+__all__ = [
+    "celu", "celu_", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid",
+    "hardswish", "hardtanh", "hardtanh_", "leaky_relu", "leaky_relu_", "log_softmax", "logsigmoid",
+    "mish", "prelu", "relu", "relu6", "relu_", "rrelu", "rrelu_", "selu", "selu_", "sigmoid",
+    "silu", "softmax", "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink",
+    "threshold", "threshold_",
+]  # fmt: skip
+
+
+def _both_forms(name: str) -> tuple[Any, Any]:
+    return function(name), function(f"{name}_")
+
+
+# Operators whose own signatures are the functional ones.
+gelu, softplus, hardshrink = function("gelu"), function("softplus"), function("hardshrink")
+logsigmoid, relu_ = function("log_sigmoid"), function("relu_")
+_elu, elu_ = _both_forms("elu")
+_celu, celu_ = _both_forms("celu")
+_selu, selu_ = _both_forms("selu")
+_hardtanh, hardtanh_ = _both_forms("hardtanh")
+_leaky_relu, leaky_relu_ = _both_forms("leaky_relu")
+_threshold, threshold_ = _both_forms("threshold")
+_silu, _silu_ = _both_forms("silu")
+_mish, _mish_ = _both_forms("mish")
+_hardsigmoid, _hardsigmoid_ = _both_forms("hardsigmoid")
+_hardswish, _hardswish_ = _both_forms("hardswish")
+_softshrink, _prelu = function("softshrink"), function("_prelu")
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(x, 0)`."""
+    return input.relu_() if inplace else input.relu()
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return input.sigmoid()
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return input.tanh()
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return (elu_ if inplace else _elu)(input, alpha)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise RuntimeError("alpha cannot be 0 for CELU, which divides by it")
+    return (celu_ if inplace else _celu)(input, alpha)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """An ELU scaled to keep zero mean and unit variance."""
+    return (selu_ if inplace else _selu)(input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return (_silu_ if inplace else _silu)(input)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return (_mish_ if inplace else _mish)(input)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`clamp(x / 6 + 1 / 2, 0, 1)`."""
+    return (_hardsigmoid_ if inplace else _hardsigmoid)(input)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return (_hardswish_ if inplace else _hardswish)(input)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """`clamp(x, min_val, max_val)`, with no gradient at the two corners."""
+    if min_val > max_val:
+        raise ValueError(f"min_val cannot be greater than max_val: got {min_val} and {max_val}")
+    return (hardtanh_ if inplace else _hardtanh)(input, min_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`clamp(x, 0, 6)`."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    return (leaky_relu_ if inplace else _leaky_relu)(input, negative_slope)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` where it is above `threshold`, and `value` elsewhere."""
+    return (threshold_ if inplace else _threshold)(input, threshold, value)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Move `x` towards zero by `lambd`, stopping there."""
+    if lambd < 0:
+        raise RuntimeError(f"lambda must be greater or equal to 0, but found to be {lambd}")
+    return _softshrink(input, lambd)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    return input / (input.abs() + 1)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return input - input.tanh()
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """A leaky ReLU whose slope is `weight`: one number, or one for each index of dimension 1."""
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            "Mismatch of parameter numbers and input channel size: "
+            f"the weight has shape {list(weight.shape)}, and the input {channels} channels"
+        )
+    return _prelu(input, weight.reshape([-1] + [1] * (input.ndim - 2) if input.ndim else []))
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """A leaky ReLU whose slopes are drawn from `lower` to `upper`, or else are their mean."""
+    if lower > upper:
+        raise RuntimeError(f"the lower bound {lower} should not exceed the upper bound {upper}")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    leaking = input <= 0  # only these take a number from the generator
+    drawn = input.new_empty(int(leaking.sum()), dtype=backlit.float64).uniform_(lower, upper)
+    slopes = backlit.ones_like(input).index_put_((leaking,), drawn.to(input.dtype))
+    return input.mul_(slopes) if inplace else input * slopes
+
+
+def rrelu_(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
+) -> Tensor:
+    """`rrelu`, in place."""
+    return rrelu(input, lower, upper, training, inplace=True)
+
+
+@composite(grad_fn="GluBackward0", namespace="nn.functional")
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half of `dim` times the sigmoid of the second half."""
+    if input.ndim == 0 or input.size(dim) % 2:
+        raise RuntimeError(
+            f"Halving dimension must be even, but dim {dim} of shape {list(input.shape)} is not"
+        )
+    values, gates = input.chunk(2, dim)
+    return values * gates.sigmoid()
+
+
+def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
+    dim = 0 if input.ndim in (0, 1, 3) else 1
+    warnings.warn(
+        f"Implicit dimension choice for {name} has been deprecated: dim={dim} is used here; "
+        "say which dimension holds the classes",
+        stacklevel=stacklevel,
+    )
+    return dim
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
+    """Turn scores along `dim` into probabilities, first casting to `dtype` if given."""
+    dim = _implicit_dim("softmax", input, _stacklevel) if dim is None else dim
+    return input.softmax(dim, dtype=dtype)
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
+    """`softmax(-x)`."""
+    dim = _implicit_dim("softmin", input, _stacklevel) if dim is None else dim
+    return (-input).softmax(dim, dtype=dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
+) -> Tensor:
+    """`log(softmax(x))`, without underflow."""
+    dim = _implicit_dim("log_softmax", input, _stacklevel) if dim is None else dim
+    return input.log_softmax(dim, dtype=dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable sample of a category, at temperature `tau`.
+
+    With `hard`, the values are one-hot and the gradient is still that of the soft sample.
+    """
+    if eps != 1e-10:
+        warnings.warn("`eps` parameter is deprecated and has no effect", stacklevel=2)
+    noise = logits.new_empty(logits.shape).exponential_().log()
+    soft = ((logits - noise) / tau).softmax(dim)
+    if not hard:
+        return soft
+    chosen = backlit.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return chosen + (soft - soft.detach())

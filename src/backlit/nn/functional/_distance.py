@@ -1,0 +1,41 @@
+"""Distances and similarities between vectors."""
+
+from __future__ import annotations
+
+from backlit._operators.declare import composite
+
+import backlit
+from backlit import Tensor
+
+__all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`; a length below `eps` counts as `eps`."""
+
+    def direction(x: Tensor) -> Tensor:
+        length = x.norm(2, dim, keepdim=True)
+        # The floor changes the value but not the gradient, as in PyTorch.
+        return x / (length + (eps - length.detach()).clamp(min=0))
+
+    first, second = map(direction, backlit.broadcast_tensors(x1, x2))
+    return (first * second).sum(dim)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The p-norm of `x1 - x2 + eps` over the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+@composite(grad_fn="PdistBackward0", namespace="nn.functional")
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance of every pair of rows: (0, 1), (0, 2), ..., (1, 2), ..."""
+    if input.ndim != 2 or p < 0:
+        raise RuntimeError(
+            f"pdist only supports 2D tensors and p >= 0, but got {list(input.shape)} and {p=}"
+        )
+    # A row at a time, so that without gradients all the differences never exist at once.
+    rows = [(input[i + 1 :] - input[i]).norm(p, 1) for i in range(len(input) - 1)]
+    return backlit.cat(rows) if rows else input[:0].sum(1)

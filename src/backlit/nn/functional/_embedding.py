@@ -1,0 +1,178 @@
+"""Turn indices into vectors: rows of a table, sums of rows, or one-hot codes."""
+
+from __future__ import annotations
+
+import warnings
+
+from backlit._core import function
+from backlit._operators.declare import one_node
+
+import backlit
+from backlit import Tensor
+
+__all__ = ["embedding", "embedding_bag", "one_hot"]
+
+_look_up = function("_embedding")
+
+
+def padding_row(padding_idx: int | None, rows: int) -> int | None:
+    """`padding_idx`, counted from the start."""
+    if padding_idx is None:
+        return None
+    if not -rows <= padding_idx < rows:
+        raise AssertionError(f"Padding_idx must be within num_embeddings: {padding_idx} of {rows}")
+    return padding_idx % rows
+
+
+def _check(input: Tensor, weight: Tensor) -> None:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"embedding(): the indices must be a Tensor, not {type(input).__name__}")
+    if input.dtype not in (backlit.int64, backlit.int32):
+        raise RuntimeError(
+            "Expected tensor for argument #1 'indices' to have one of the following scalar types: "
+            f"Long, Int; but got {input.dtype}. If these are whole numbers, write indices.long()"
+        )
+    if weight.ndim != 2:
+        raise RuntimeError(f"'weight' must be 2-D, but has shape {list(weight.shape)}")
+
+
+def _limit_norms(input: Tensor, weight: Tensor, max_norm: float, norm_type: float) -> None:
+    indices, table = input.reshape(-1).long(), weight.detach()
+    rows = table.index_select(0, indices)
+    norms = rows.norm(norm_type, 1, keepdim=True)
+    table[indices] = rows * backlit.where(norms > max_norm, max_norm / (norms + 1e-7), 1.0)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """Replace each index in `input` by its row of `weight`.
+
+    The row `padding_idx` gets no gradient. Rows that are longer than `max_norm` are first shrunk,
+    in `weight` itself. `scale_grad_by_freq` averages a row's gradient over its uses. `sparse` is
+    a speed hint: the gradient is always dense.
+    """
+    _check(input, weight)
+    padding = padding_row(padding_idx, len(weight))
+    try:
+        if max_norm is not None:
+            _limit_norms(input, weight, max_norm, norm_type)
+        return _look_up(weight, input, padding, scale_grad_by_freq)
+    except IndexError:
+        raise IndexError(
+            f"index out of range in self: the indices run from {int(input.min())} to "
+            f"{int(input.max())}, and the embedding has {len(weight)} rows"
+        ) from None
+
+
+def _bag_of_each(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
+    """The bag that each of the leading indices is in, and the number of bags."""
+    if input.ndim == 2 and offsets is None:
+        bags = backlit.arange(len(input), device=input.device)
+        return bags[:, None].expand(input.shape).reshape(-1), len(input)
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        given = None if offsets is None else list(offsets.shape)
+        raise ValueError(
+            "embedding_bag takes a 2D input without offsets, or a 1D input with 1D offsets; "
+            f"got shapes {list(input.shape)} and {given}"
+        )
+    bounds = (
+        offsets.long()
+        if has_end
+        else backlit.cat([offsets.long(), offsets.new_tensor([len(input)]).long()])
+    )
+    sizes = bounds[1:] - bounds[:-1]
+    if len(sizes) and (bounds[0] != 0 or bounds[-1] > len(input) or (sizes < 0).any()):
+        raise RuntimeError(
+            f"offsets must start at 0 and rise to at most {len(input)}, but are {offsets.tolist()}"
+        )
+    return backlit.arange(len(sizes), device=input.device).repeat_interleave(sizes), len(sizes)
+
+
+def _pool_bags(rows: Tensor, bag_of: Tensor, bags: int, mode: str) -> Tensor:
+    pooled = rows.new_zeros(bags, rows.shape[1])
+    if mode == "max":
+        places = bag_of[:, None].expand(rows.shape)
+        return pooled.scatter_reduce(0, places, rows, "amax", include_self=False)
+    pooled = pooled.index_add(0, bag_of, rows)
+    if mode == "sum":
+        return pooled
+    counts = bag_of.new_zeros(bags).index_add(0, bag_of, backlit.ones_like(bag_of))
+    return pooled / counts.clamp(min=1)[:, None]
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of the embeddings in each bag; zeros for an empty one.
+
+    The bags are the rows of a 2-D `input`, or the stretches of a 1-D one from each offset.
+    Indices equal to `padding_idx` are left out.
+    """
+    if input.is_floating_point() and weight.dtype == backlit.int64:
+        warnings.warn("the order is now embedding_bag(input, weight, ...)", stacklevel=2)
+        input, weight = weight, input
+    _check(input, weight)
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"mode has to be one of sum, mean or max, not {mode!r}")
+    if per_sample_weights is not None and mode != "sum":
+        raise NotImplementedError(
+            f"per_sample_weights is only supported for mode='sum', not {mode!r}"
+        )
+    if per_sample_weights is not None and per_sample_weights.shape != input.shape:
+        raise ValueError(
+            f"per_sample_weights has shape {list(per_sample_weights.shape)}, "
+            f"but must have the input's, {list(input.shape)}"
+        )
+    bag_of, bags = _bag_of_each(input, offsets, include_last_offset)
+    indices = input.reshape(-1)[: len(bag_of)]
+    padding = padding_row(padding_idx, len(weight))
+    counted = slice(None) if padding is None else indices != padding
+
+    def pool(weight: Tensor, factors: Tensor | None) -> Tensor:
+        rows = embedding(indices, weight, None, max_norm, norm_type, scale_grad_by_freq)
+        if factors is not None:
+            rows = rows * factors.reshape(-1, 1)[: len(rows)]
+        return _pool_bags(rows[counted], bag_of[counted], bags, mode)
+
+    return one_node("EmbeddingBagBackward0", pool, weight, per_sample_weights)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Add a last dimension of `num_classes` (-1: as needed), with 1 at each index."""
+    if tensor.dtype != backlit.int64:
+        raise RuntimeError(
+            f"one_hot is only applicable to index tensor of type LongTensor, not {tensor.dtype}"
+        )
+    if tensor.numel() == 0:
+        if num_classes <= 0:
+            raise RuntimeError("Can not infer total number of classes from empty tensor")
+        return tensor.new_zeros(*tensor.shape, num_classes)
+    if num_classes == -1:
+        num_classes = max(int(tensor.max()), 0) + 1
+    try:
+        return tensor.new_zeros(*tensor.shape, num_classes).scatter(-1, tensor.unsqueeze(-1), 1)
+    except (IndexError, RuntimeError) as error:
+        low, high = int(tensor.min()), int(tensor.max())
+        if low >= 0 and high < num_classes:
+            raise
+        problem = "non-negative" if low < 0 else f"smaller than num_classes ({num_classes})"
+        raise RuntimeError(
+            f"Class values must be {problem}, but they run from {low} to {high}"
+        ) from error

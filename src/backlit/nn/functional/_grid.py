@@ -1,0 +1,149 @@
+"""Read an image or a volume at arbitrary points: the two halves of a spatial transformer."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Sequence
+
+from backlit._operators.declare import one_node
+
+import backlit
+from backlit import Tensor
+
+from ._interpolation import cubic
+
+__all__ = ["affine_grid", "grid_sample"]
+
+_MODES = ("bilinear", "nearest", "bicubic")
+_PADDING_MODES = ("zeros", "border", "reflection")
+
+
+def _aligned(align_corners: bool | None) -> bool:
+    if align_corners is None:
+        warnings.warn(
+            "Default grid_sample and affine_grid behavior has changed to align_corners=False; "
+            "pass align_corners=True for a model from before PyTorch 1.3",
+            stacklevel=3,
+        )
+    return bool(align_corners)
+
+
+def _brought_inside(x: Tensor, size: int, padding_mode: str, aligned: bool) -> Tensor:
+    """Pixel coordinates moved to where the padding takes its values from."""
+    if padding_mode == "zeros":
+        return x
+    edge, span = (0.0, size - 1) if aligned else (-0.5, size)
+    if padding_mode == "reflection" and span:
+        phase = (x - edge) % (2 * span)
+        x = backlit.where(phase < span, phase, 2 * span - phase) + edge
+    return x.masked_fill(x <= 0, 0).masked_fill(x >= size - 1, size - 1)
+
+
+def _taps(
+    coordinate: Tensor, size: int, mode: str, padding_mode: str, aligned: bool
+) -> list[tuple[Tensor, Tensor]]:
+    """Along one axis, the pixels that each point reads and their weights."""
+    x = (coordinate + 1) * ((size - 1) / 2) if aligned else ((coordinate + 1) * size - 1) / 2
+    if mode == "bicubic":
+        base = x.detach().floor()
+        fraction = x - base
+        pixels = [_brought_inside(base + i, size, padding_mode, aligned) for i in (-1, 0, 1, 2)]
+        weights = list(map(cubic, (1 + fraction, fraction, 1 - fraction, 2 - fraction)))
+    else:
+        x = _brought_inside(x, size, padding_mode, aligned)
+        if mode == "nearest":
+            pixels, weights = [x.detach().round()], [1 + 0 * x]  # a gradient of zero, not none
+        else:
+            base = x.detach().floor()
+            pixels, weights = [base, base + 1], [base + 1 - x, x - base]
+    inside = [(pixel >= 0) & (pixel < size) for pixel in pixels]
+    return [
+        (backlit.where(valid, pixel, 0).long(), weight * valid)
+        for pixel, weight, valid in zip(pixels, weights, inside, strict=True)
+    ]
+
+
+def _sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, aligned: bool) -> Tensor:
+    batch, channels, *sizes = input.shape
+    points = grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]  # x comes first in a grid
+    axes = [_taps(x, n, mode, padding_mode, aligned) for x, n in zip(points, sizes, strict=True)]
+    strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    flat = input.flatten(2)
+
+    def corner(*taps: tuple[Tensor, Tensor]) -> Tensor:
+        place = sum(pixel * stride for (pixel, _), stride in zip(taps, strides, strict=True))
+        values = flat.gather(2, place.expand(batch, channels, -1))
+        return values * math.prod(weight for _, weight in taps)
+
+    corners = itertools.starmap(corner, itertools.product(*axes))
+    return sum(corners, next(corners)).view(batch, channels, *grid.shape[1:-1])
+
+
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """Read `input` at the points (x, y[, z]) in the last dimension of `grid`.
+
+    Coordinates run from -1 to 1 across the input. `mode` is "bilinear", "nearest" or "bicubic",
+    and `padding_mode`, for points outside, is "zeros", "border" or "reflection".
+    """
+    for name, value, choices in (
+        ("mode", mode, _MODES),
+        ("padding_mode", padding_mode, _PADDING_MODES),
+    ):
+        if value not in choices:
+            raise ValueError(
+                f"grid_sample(): expected {name} to be one of {choices}, not {value!r}"
+            )
+    dims = input.ndim - 2
+    fits = (
+        dims in (2, 3) and grid.ndim == input.ndim and grid.shape[:: dims + 1] == (len(input), dims)
+    )
+    if not fits or 0 in input.shape[2:] or input.dtype != grid.dtype:
+        raise RuntimeError(
+            "grid_sample(): expected input (N, C, H, W) with grid (N, h, w, 2), or (N, C, D, H, W) "
+            f"with (N, d, h, w, 3), of one dtype; got {list(input.shape)} of {input.dtype} "
+            f"and {list(grid.shape)} of {grid.dtype}"
+        )
+    if mode == "bicubic" and dims == 3:
+        raise RuntimeError("grid_sample(): bicubic interpolation only supports 4D input")
+    options = mode, padding_mode, _aligned(align_corners)
+    return one_node(f"GridSampler{dims}DBackward0", _sample, input, grid, *options)
+
+
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sample`, with its two modes given by number."""
+    modes = _MODES[interpolation_mode], _PADDING_MODES[padding_mode]
+    return grid_sample(input, grid, *modes, align_corners)
+
+
+def _transformed_pixels(theta: Tensor, sizes: Sequence[int], aligned: bool) -> Tensor:
+    points = theta[..., -1].view(len(theta), *[1] * len(sizes), -1)
+    for axis, size in enumerate(reversed(sizes)):
+        steps = backlit.arange(size, dtype=theta.dtype, device=theta.device)
+        centres = (2 * steps + 1 - size) / (max(size - 1, 1) if aligned else size)
+        column = theta[..., axis].view(len(theta), *[1] * len(sizes), -1)
+        points = points + centres.view(-1, *[1] * (axis + 1)) * column
+    return points
+
+
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """The grid with which `grid_sample` gives an output of `size`, mapped by each `theta`."""
+    dims = len(size) - 2
+    if dims not in (2, 3):
+        raise NotImplementedError(f"affine_grid only supports 4D and 5D sizes, not {list(size)}")
+    if not theta.is_floating_point() or theta.shape != (size[0], dims, dims + 1) or min(size) <= 0:
+        raise ValueError(
+            f"Expected a floating theta of shape {[size[0], dims, dims + 1]} and positive sizes, "
+            f"but got {list(theta.shape)} of {theta.dtype} and size {list(size)}"
+        )
+    aligned = _aligned(align_corners)
+    return one_node("AffineGridGeneratorBackward0", _transformed_pixels, theta, size[2:], aligned)

@@ -1,0 +1,40 @@
+"""How a loss turns its terms into one number."""
+
+from __future__ import annotations
+
+import warnings
+
+from backlit import Tensor
+
+Legacy = bool | None  # `size_average` and `reduce`, which `reduction` replaced
+
+_CODES = {"none": 0, "mean": 1, "sum": 2}  # as the native losses take them
+
+
+def resolve(size_average: Legacy, reduce: Legacy, reduction: str) -> str:
+    """The reduction that a loss's three arguments ask for."""
+    if size_average is None and reduce is None:
+        return reduction
+    averaged, reduced = (flag is None or flag for flag in (size_average, reduce))
+    reduction = "none" if not reduced else "mean" if averaged else "sum"
+    warnings.warn(
+        f"size_average and reduce args will be deprecated; write reduction={reduction!r}",
+        stacklevel=3,
+    )
+    return reduction
+
+
+def code(reduction: str) -> int:
+    """The number of a reduction."""
+    if reduction not in _CODES:
+        raise ValueError(
+            f"{reduction} is not a valid value for reduction; it can be 'none', 'mean' or 'sum'"
+        )
+    return _CODES[reduction]
+
+
+def reduced(terms: Tensor, reduction: str) -> Tensor:
+    """`terms` as they are, or their mean or sum."""
+    if code(reduction) == 0:
+        return terms
+    return terms.mean() if reduction == "mean" else terms.sum()

@@ -1,0 +1,99 @@
+"""Full backward hooks: identity nodes at a module's two ends see the gradients go by."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from backlit.autograd import Function
+
+from backlit import Tensor
+
+Grads = tuple[Tensor | None, ...]
+
+
+class BackwardHookFunction(Function):
+    """Passes tensors through, and their gradients through `ctx.visit`."""
+
+    @staticmethod
+    def forward(ctx: Any, visit: Callable[[Grads], Grads], *tensors: Tensor) -> Any:
+        ctx.visit = visit
+        ctx.set_materialize_grads(False)
+        return tensors
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Grads:
+        return None, *ctx.visit(grads)
+
+
+def _intercept(values: Sequence[Any], visit: Callable[[Grads], Grads]) -> list[Any] | None:
+    """`values`, with their gradients routed through `visit`; `None` if none will have one."""
+    places = [i for i, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad]
+    if not places:
+        return None
+    count = len(values)
+
+    def visit_in_place(grads: Grads) -> Grads:
+        by_place = dict(zip(places, grads, strict=True))
+        visited = visit(tuple(by_place.get(i) for i in range(count)))
+        return tuple(visited[i] for i in places)
+
+    routed = list(values)
+    tensors = BackwardHookFunction.apply(visit_in_place, *(values[i] for i in places))
+    for i, tensor in zip(places, tensors, strict=True):
+        routed[i] = tensor
+    return routed
+
+
+def _replace(grads: Grads, returned: Any) -> Grads:
+    if returned is None:
+        return grads
+    if len(returned) != len(grads):
+        raise RuntimeError(
+            "Backward hook returned an invalid number of gradients: "
+            f"got {len(returned)}, expected {len(grads)}"
+        )
+    return tuple(returned)
+
+
+class BackwardWatcher:
+    """Runs the backward hooks of one call of one module."""
+
+    def __init__(
+        self, module: Any, entering: list[Callable[..., Any]], leaving: list[Callable[..., Any]]
+    ) -> None:
+        self.module, self.entering, self.leaving = module, entering, leaving
+        self.grad_output: Grads | None = None
+
+    def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        routed = _intercept(args, self._leave)
+        self.no_grad_input = (None,) * len(args) if routed is None else None
+        return args if routed is None else tuple(routed)
+
+    def watch_outputs(self, output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return (_intercept([output], self._enter) or [output])[0]
+        if not isinstance(output, tuple):
+            warnings.warn(
+                f"the backward hooks of {type(self.module).__name__} will not be called: they need "
+                f"an output that is a Tensor or a tuple, not {type(output).__name__}",
+                stacklevel=4,
+            )
+            return output
+        routed = _intercept(output, self._enter)
+        return output if routed is None else getattr(output, "_make", tuple)(routed)
+
+    def _enter(self, grads: Grads) -> Grads:
+        for hook in self.entering:
+            grads = _replace(grads, hook(self.module, grads))
+        self.grad_output = grads
+        if self.no_grad_input is not None:  # backward will never reach the other end
+            self._leave(self.no_grad_input)
+        return grads
+
+    def _leave(self, grads: Grads) -> Grads:
+        grad_output, self.grad_output = self.grad_output, None
+        for hook in self.leaving if grad_output is not None else ():
+            grads = _replace(grads, hook(self.module, grads, grad_output))
+        return grads

@@ -1,0 +1,93 @@
+"""The arithmetic of recurrent layers: one step of each cell, and a run of steps over time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import backlit
+from backlit import Tensor
+from backlit.nn.functional import linear
+
+State = tuple[Tensor, ...]  # (hidden,), or for an LSTM (hidden, cell)
+
+
+class Weights(NamedTuple):
+    """Of one layer in one direction."""
+
+    input: Tensor
+    hidden: Tensor
+    input_bias: Tensor | None
+    hidden_bias: Tensor | None
+    projection: Tensor | None = None
+
+
+def _tanh_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    return ((from_input + from_hidden).tanh(),)
+
+
+def _relu_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    return ((from_input + from_hidden).relu(),)
+
+
+def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
+    cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell
+
+
+def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+    input_reset, input_keep, input_new = from_input.chunk(3, -1)
+    hidden_reset, hidden_keep, hidden_new = from_hidden.chunk(3, -1)
+    candidate = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    return (candidate + (input_keep + hidden_keep).sigmoid() * (state[0] - candidate),)
+
+
+class Cell(NamedTuple):
+    """A kind of recurrence."""
+
+    gates: int
+    combine: Callable[[Tensor, Tensor, State], State]
+
+    def step(self, from_input: Tensor, state: State, weights: Weights) -> State:
+        """The next state, given the input's share of the gates."""
+        from_hidden = linear(state[0], weights.hidden, weights.hidden_bias)
+        state = self.combine(from_input, from_hidden, state)
+        if weights.projection is None:
+            return state
+        return linear(state[0], weights.projection), *state[1:]
+
+    def run(
+        self, rows: Tensor, sizes: Sequence[int], initial: State, weights: Weights, reverse: bool
+    ) -> tuple[Tensor, State]:
+        """The outputs and last states for packed `rows`: `sizes[t]` of them at each time `t`.
+
+        The sequences are sorted longest first, so those alive at any time are a prefix of the
+        batch: it shrinks going forwards in time, and grows going backwards.
+        """
+        steps = linear(rows, weights.input, weights.input_bias).split(sizes)  # one large product
+        order = -1 if reverse else 1
+        alive = sizes[-1 if reverse else 0]
+        state = initial if alive == sizes[0] else tuple(part[:alive] for part in initial)
+        outputs, ended = [], []
+        for size, from_input in zip(sizes[::order], steps[::order], strict=True):
+            if size < alive:
+                ended.append(tuple(part[size:] for part in state))
+                state = tuple(part[:size] for part in state)
+            elif size > alive:
+                state = _stacked_rows(state, tuple(part[alive:size] for part in initial))
+            alive, state = size, self.step(from_input, state, weights)
+            outputs.append(state[0])
+        return backlit.cat(outputs[::order]), _stacked_rows(state, *ended[::-1]) if ended else state
+
+
+def _stacked_rows(*states: State) -> State:
+    return tuple(map(backlit.cat, zip(*states, strict=True)))
+
+
+CELLS = {
+    "RNN_TANH": Cell(1, _tanh_step),
+    "RNN_RELU": Cell(1, _relu_step),
+    "LSTM": Cell(4, _lstm_step),
+    "GRU": Cell(3, _gru_step),
+}

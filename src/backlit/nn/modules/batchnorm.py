@@ -1,0 +1,113 @@
+"""Batch normalisation, and the running statistics that it shares with instance normalisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import backlit
+from backlit import Tensor
+from backlit.nn import functional as F
+
+from ._weights import fill_identity, unfilled
+from .module import Module, joined, settings
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+
+
+class _NormBase(Module):
+    _version = 2  # added num_batches_tracked
+    _input_dims: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self.register_parameter("weight", unfilled(num_features, device, dtype, affine))
+        self.register_parameter("bias", unfilled(num_features, device, dtype, affine and bias))
+        for name, shape, kind in (
+            ("running_mean", (num_features,), dtype),
+            ("running_var", (num_features,), dtype),
+            ("num_batches_tracked", (), backlit.int64),
+        ):
+            statistic = backlit.empty(shape, device=device, dtype=kind)
+            self.register_buffer(name, statistic if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        """Forget the batches seen so far."""
+        if self.track_running_stats:
+            fill_identity(self.running_var, self.running_mean)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        """Forget the statistics, and return to a scale of one and a shift of zero."""
+        self.reset_running_stats()
+        fill_identity(self.weight, self.bias)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._input_dims:
+            expected = " or ".join(f"{dims}D" for dims in self._input_dims)
+            raise ValueError(f"expected {expected} input (got {input.ndim}D input)")
+
+    def _load_from_state_dict(  # type: ignore[override]
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        if self.track_running_stats and (local_metadata.get("version") or 1) < 2:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+
+    def extra_repr(self) -> str:
+        return joined(
+            self.num_features,
+            settings(self, "eps", "momentum", "affine"),
+            f"bias={self.bias is not None}",
+            settings(self, "track_running_stats"),
+        )
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, var, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = var = None
+        elif self.training and (count := self.num_batches_tracked) is not None:
+            count.add_(1)
+            if momentum is None:  # the plain average of all batches
+                momentum = 1 / float(count)
+        from_batch = self.training or mean is None
+        return F.batch_norm(
+            input, mean, var, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+        )
+
+
+class BatchNorm1d(_BatchNorm):
+    """Standardises each channel of (batch, channels[, length]), then scales and shifts it.
+
+    Training uses the batch's own mean and variance, and evaluation their running averages.
+    """
+
+    _input_dims = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """`BatchNorm1d` for (batch, channels, height, width)."""
+
+    _input_dims = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm1d` for (batch, channels, depth, height, width)."""
+
+    _input_dims = (5,)

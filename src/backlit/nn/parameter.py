@@ -1,0 +1,147 @@
+"""The kinds of tensor that a module registers when they are assigned to it."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, NoReturn
+
+import backlit
+from backlit import Tensor
+
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter"]
+
+
+class _Marked(type):
+    """Lets a tensor of another class pass as a `Parameter` or `Buffer`, if it carries the mark."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        if type.__instancecheck__(cls, instance):
+            return True
+        mark = cls.__dict__.get("_mark")
+        return mark is not None and isinstance(instance, Tensor) and getattr(instance, mark, False)
+
+
+def _tensor_or_empty(kind: str, data: object) -> Tensor:
+    if data is None:
+        return backlit.empty(0)
+    if not isinstance(data, Tensor):
+        raise TypeError(
+            f"{kind}() takes a Tensor, not {type(data).__name__}; "
+            f"write {kind}(backlit.tensor(values))"
+        )
+    return data
+
+
+class Parameter(Tensor, metaclass=_Marked):
+    """A tensor to be trained: a new leaf over the memory of `data`."""
+
+    _mark = "_is_param"
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
+        data = _tensor_or_empty("Parameter", data)
+        if cls is not Parameter or type(data) in (Tensor, Parameter):
+            return Tensor._make_subclass(cls, data, requires_grad)
+        own_class: Any = Tensor._make_subclass(type(data), data, requires_grad)
+        own_class._is_param = True
+        return own_class
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        return memo.setdefault(id(self), type(self)(self.data.clone(), self.requires_grad))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        from backlit._utils import _rebuild_parameter, _rebuild_parameter_with_state
+
+        arguments: tuple[Any, ...] = (self.data, self.requires_grad, OrderedDict())
+        if self.__dict__:
+            return _rebuild_parameter_with_state, (*arguments, self.__dict__)
+        return _rebuild_parameter, arguments
+
+    def __repr__(self) -> str:
+        return "Parameter containing:\n" + repr(self.detach().requires_grad_(self.requires_grad))
+
+
+class Buffer(Tensor, metaclass=_Marked):
+    """State that a module keeps but does not train; in its `state_dict` if `persistent`."""
+
+    _mark = "_is_buffer"
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        data = _tensor_or_empty("Buffer", data)
+        buffer: Any = data.detach().requires_grad_(data.requires_grad)
+        buffer.persistent, buffer._is_buffer = persistent, True
+        return buffer
+
+
+class UninitializedTensorMixin:
+    """A tensor that has a dtype and a device, and gets its shape from `materialize`."""
+
+    cls_to_become: type
+    data: Tensor
+    requires_grad: bool
+
+    def materialize(self, shape: Sequence[int], device: Any = None, dtype: Any = None) -> None:
+        """Become an ordinary tensor of this shape, with arbitrary contents."""
+        self.data = backlit.empty(
+            shape,
+            device=self.data.device if device is None else device,
+            dtype=dtype or self.data.dtype,
+        )
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise RuntimeError(
+            "Can't access the shape of an uninitialized parameter or buffer: "
+            "a lazy module learns its shapes when it is first called, so call it once before this"
+        )
+
+    shape: Any = property(_refuse)
+    numel: Any = _refuse
+    share_memory_: Any = _refuse
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        kind, arguments, state = self.__reduce_ex__(2)
+        twin = memo[id(self)] = kind(*arguments)
+        twin.__dict__.update(deepcopy(state, memo))
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, self.data.device, self.data.dtype), self.__dict__
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter of a lazy module, before the first call has shown its shape."""
+
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Any:
+        return Tensor._make_subclass(
+            cls, backlit.empty(0, device=device, dtype=dtype), requires_grad
+        )
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):
+    """A buffer of a lazy module, before the first call has shown its shape."""
+
+    cls_to_become = Tensor
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        persistent: bool = True,
+    ) -> Any:
+        data = backlit.empty(0, device=device, dtype=dtype)
+        buffer: Any = Tensor._make_subclass(cls, data, requires_grad)
+        buffer.persistent, buffer._is_buffer = persistent, True
+        return buffer
+
+
+def is_lazy(param: object) -> bool:
+    """Whether this parameter or buffer is still waiting for its shape."""
+    return isinstance(param, UninitializedTensorMixin)
