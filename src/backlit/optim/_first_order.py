@@ -141,4 +141,4 @@ def average_square(average: Tensor, value: Tensor, keep: Rate) -> Tensor:
 
 def as_real(value: Tensor) -> Tensor:
     """View complex numbers as pairs of real ones, which are optimized independently."""
-    return backlit.viewas_real(value) if value.is_complex() else value
+    return backlit.view_as_real(value) if value.is_complex() else value

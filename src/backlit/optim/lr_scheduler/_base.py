@@ -55,14 +55,17 @@ class LRScheduler:
                 "the schedule's first rate: step the optimizer first",
                 stacklevel=2,
             )
+        self._step_count += 1
         self._update_lr(epoch)
 
     def _update_lr(self, epoch: int | None) -> None:
-        self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._apply(self.get_lr if epoch is None else self._get_closed_form_lr)
+
+    def _apply(self, rule: Callable[[], list[float]]) -> None:
         self._get_lr_called_within_step = True
         try:
-            self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+            self._set_rates(rule())
         finally:
             self._get_lr_called_within_step = False
 

@@ -77,7 +77,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
             self.T_cur %= self.T_i
         while self.T_cur >= self.T_i:
             self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
-        self._set_rates(self.get_lr())
+        self._apply(self.get_lr)
 
 
 class _MomentumCycling(LRScheduler):
