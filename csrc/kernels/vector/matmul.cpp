@@ -6,7 +6,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/thread_pool.h"
-#include "kernels/vector/tiles.h"
+#include "kernels/vector/product_tiles.h"
 #include "kernels/vector/transpose.h"
 
 namespace backlit::BACKLIT_LEVEL {

@@ -1,5 +1,5 @@
 // The micro-kernel of every matrix product, and the copies that feed it.
-#include "kernels/vector/tiles.h"
+#include "kernels/vector/product_tiles.h"
 
 #include <cstring>
 

@@ -1,0 +1,252 @@
+// Convolution as a matrix product whose left operand is never built.
+//
+// Element (pixel, tap) of the unfolded matrix lies in a box's patch at pixel_offsets[pixel] +
+// tap_offsets[tap], and the tiles read it there.
+#include "kernels/convolution.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "kernels/vector/patches.h"
+#include "kernels/vector/winograd.h"
+
+namespace backlit::BACKLIT_LEVEL {
+namespace {
+
+constexpr int64_t box_pixels = 256;
+
+struct Unfolding : Cutting {
+  Scratch<int64_t> pixel_offsets{pixels}, tap_offsets{tap_count[0] * taps};
+
+  Unfolding(const Convolution& how, const int64_t* out_sizes, const int64_t* filter_sizes)
+      : Cutting(how, out_sizes, filter_sizes, box_pixels) {
+    list_offsets(size, pixel_step, pixel_offsets);
+    list_offsets(tap_count, tap_step, tap_offsets);
+  }
+
+  // With very few filters, as in a depthwise layer, vectors are better laid along the patch, even
+  // though they then pass over padding and over the places that the stride skips.
+  template <class T>
+  bool suits_sliding(int64_t filters) const {
+    return filters * plane < pixels * lanes<T>;
+  }
+};
+
+// Sliding works on this many vectors at once, and may read that far past a patch.
+constexpr int slide_vectors = 8;
+template <class T>
+constexpr int64_t slide_width = slide_vectors * lanes<T>;
+
+template <class T>
+struct Patch : Scratch<T> {
+  explicit Patch(int64_t size) : Scratch<T>(size + slide_width<T>) {
+    std::memset(*this + size, 0, slide_width<T> * sizeof(T));
+  }
+};
+
+// Applies one packed filter at every place of a patch up to `length`.
+template <class T>
+void slide(const T* patch, int64_t length, const int64_t* tap_offsets, int64_t k, const T* filter,
+           T bias, T* out) {
+  for (int64_t place = 0; place < length; place += slide_width<T>) {
+    Vec<T> sums[slide_vectors];
+    for (auto& sum : sums) sum = splat(bias);
+    for (int64_t j = 0; j < k; ++j) {
+      const Vec<T> weight = splat(filter[j * tile_columns<T>]);
+      const T* source = patch + place + tap_offsets[j];
+      for (int v = 0; v < slide_vectors; ++v) {
+        sums[v] = fma(weight, load(source + v * lanes<T>), sums[v]);
+      }
+    }
+    for (int v = 0; v < slide_vectors; ++v) store(out + place + v * lanes<T>, sums[v]);
+  }
+}
+
+// `filters` describes one group; the next lies `group_stride` further on.
+template <class T>
+void correlate(const Convolution& how, const Volume<const T>& images,
+               const Volume<const T>& filters, int64_t group_stride, const T* bias,
+               const Volume<T>& out) {
+  for (int64_t size : out.sizes) {
+    if (size == 0) return;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (suits_winograd(how, filters.sizes, out.sizes)) {
+      return correlate_by_winograd(how, images, filters, bias, out);
+    }
+  }
+  const Unfolding cut(how, out.sizes, filters.sizes);
+  const int64_t channels = filters.sizes[1], n = filters.sizes[0], k = channels * cut.taps;
+  Scratch<T> packed(how.groups * packed_size<T>(k, n));
+  pack_filters<T>(filters, how.groups, group_stride, k, packed);
+
+  const bool slides = cut.suits_sliding<T>(n);
+  const int64_t boxes = how.groups * cut.count, depth = even_step(k, block_depth, 1);
+  const int64_t share = divide_up(n, divide_up(thread_count(), boxes));
+  const int64_t width =
+      slides
+          ? 1
+          : round_up(even_step(share, block_bytes / sizeof(T) / block_depth, 1), tile_columns<T>);
+  const int64_t blocks = divide_up(n, width);
+  parallel_for(boxes * blocks, grain_for(cut.pixels * k * width), [&](int64_t begin, int64_t end) {
+    const Patch<T> patch(channels * cut.plane);
+    Scratch<T> sums(slides ? cut.plane + slide_width<T> : cut.pixels * width);
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t group = i / blocks / cut.count, column = i % blocks * width;
+      const int64_t columns = smaller(width, n - column), first_filter = group * n + column;
+      const Box box = cut.box(i / blocks % cut.count);
+      if (i == begin || column == 0)
+        fill_patch<T>(cut, box, images, group * channels, channels, patch);
+      const Panels<T> panels =
+          Panels<T>{packed + group * packed_size<T>(k, n), tile_columns<T>, k * tile_columns<T>}
+              .from(0, column);
+      if (slides) {
+        slide<T>(patch, cut.pixel_offsets[box.pixels - 1] + 1, cut.tap_offsets, k,
+                 panels.data + column % tile_columns<T>, bias ? bias[first_filter] : 0, sums);
+        for_each_run(box, out, first_filter, [&](int64_t first, int64_t count, Matrix<T> to) {
+          for (int64_t p = 0; p < count; ++p) to(p, 0) = sums[cut.pixel_offsets[first + p]];
+        });
+        continue;
+      }
+      Destination<T> to{sums, width, bias ? bias + first_filter : nullptr};
+      for (int64_t j = 0; j == 0 || j < k; j += larger(depth, 1), to = to.continued()) {
+        multiply_tiles(box.pixels, columns, smaller(depth, k - j),
+                       Gathered<T>{patch, cut.pixel_offsets, cut.tap_offsets + j},
+                       panels.from(j, 0), to);
+      }
+      for_each_run(box, out, first_filter, [&](int64_t first, int64_t count, Matrix<T> to) {
+        copy_matrix<T>(count, columns, {sums + first * width, width}, to);
+      });
+    }
+  });
+}
+
+// Adds one box's share to the gradient (k taps x `columns` filters) of a block of filters.
+template <class T>
+void add_box_by_tiles(const Unfolding& cut, const Box& box, const T* patch,
+                      const Volume<const T>& grad, int64_t first_filter, int64_t columns, int64_t k,
+                      T* sums) {
+  constexpr int64_t width = tile_columns<T>;
+  Scratch<T> packed(packed_size<T>(box.pixels, columns));
+  if (columns % lanes<T>) std::memset(packed, 0, packed_size<T>(box.pixels, columns) * sizeof(T));
+  for_each_run(box, grad, first_filter, [&](int64_t first, int64_t count, Matrix<const T> run) {
+    for (int64_t c = 0; c < columns; c += width) {
+      copy_matrix<T>(count, smaller(width, columns - c), run.from(0, c),
+                     {packed + c * box.pixels + first * width, width});
+    }
+  });
+  multiply_tiles<T>(k, columns, box.pixels, Gathered<T>{patch, cut.tap_offsets, cut.pixel_offsets},
+                    {packed, width, box.pixels * width}, {sums, columns, sums, columns});
+}
+
+template <class T>
+void add_box_by_sliding(const Unfolding& cut, const Box& box, const T* patch,
+                        const Volume<const T>& grad, int64_t first_filter, int64_t columns,
+                        int64_t k, T* sums) {
+  constexpr int ways = 4;
+  const int64_t length = round_up(cut.pixel_offsets[box.pixels - 1] + 1, ways * lanes<T>);
+  Scratch<T> spread(length);
+  std::memset(spread, 0, length * sizeof(T));
+  for (int64_t c = 0; c < columns; ++c) {
+    for_each_run(box, grad, first_filter + c, [&](int64_t first, int64_t count, auto run) {
+      for (int64_t p = 0; p < count; ++p) spread[cut.pixel_offsets[first + p]] = run(p, 0);
+    });
+    for (int64_t j = 0; j < k; ++j) {
+      Vec<T> parts[ways] = {};
+      for (int64_t place = 0; place < length;) {
+        for (auto& part : parts) {
+          part = fma(load<T>(spread + place), load(patch + cut.tap_offsets[j] + place), part);
+          place += lanes<T>;
+        }
+      }
+      sums[j * columns + c] += horizontal_sum((parts[0] + parts[1]) + (parts[2] + parts[3]));
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void convolve(const Convolution& how, Volume<const T> images, Volume<const T> filters,
+              const T* bias, Volume<T> out) {
+  filters.sizes[0] /= how.groups;
+  correlate(how, images, filters, filters.sizes[0] * filters.strides[0], bias, out);
+}
+
+// The outputs that share a position modulo the stride are reached by the same taps. Each such
+// phase is an ordinary convolution of stride 1 with those taps, reversed.
+template <class T>
+void convolve_transposed(const Convolution& how, Volume<const T> images, Volume<const T> filters,
+                         const T* bias, Volume<T> out) {
+  const int64_t channels = filters.sizes[0] / how.groups;
+  int64_t phases[3];
+  for (int a = 0; a < 3; ++a) phases[a] = smaller(how.stride[a], out.sizes[a + 2]);
+  for (int64_t index = 0; index < phases[0] * phases[1] * phases[2]; ++index) {
+    Convolution plain{{1, 1, 1}, {}, {}, how.groups};
+    Volume<const T> taps{
+        filters.data, {filters.sizes[1], channels}, {filters.strides[1], filters.strides[0]}};
+    Volume<T> part = out;
+    for (int64_t a = 0, rest = index; a < 3; rest /= phases[a++]) {
+      const int64_t phase = rest % phases[a], stride = how.stride[a], dilation = how.dilation[a];
+      const int64_t common = std::gcd(stride, dilation), tap_gap = stride / common;
+      int64_t last = filters.sizes[a + 2] - 1;
+      while (last >= 0 && (phase + how.padding[a] - last * dilation) % stride) --last;
+      plain.padding[a] = (last * dilation - phase - how.padding[a]) / stride;
+      plain.dilation[a] = dilation / common;
+      taps.data += larger(last, 0) * filters.strides[a + 2];
+      taps.sizes[a + 2] = divide_up(last + 1, tap_gap);
+      taps.strides[a + 2] = -tap_gap * filters.strides[a + 2];
+      part.data += phase * out.strides[a + 2];
+      part.sizes[a + 2] = divide_up(out.sizes[a + 2] - phase, stride);
+      part.strides[a + 2] *= stride;
+    }
+    correlate(plain, images, taps, channels * filters.strides[0], bias, part);
+  }
+}
+
+template <class T>
+void convolve_filters_grad(const Convolution& how, Volume<const T> images, Volume<const T> grad,
+                           Volume<T> filters_grad) {
+  const int64_t* sizes = filters_grad.sizes;
+  const int64_t total = sizes[0] * sizes[1] * sizes[2] * sizes[3] * sizes[4];
+  if (total == 0) return;
+  if (grad.sizes[0] * grad.sizes[2] * grad.sizes[3] * grad.sizes[4] == 0) {
+    std::memset(filters_grad.data, 0, total * sizeof(T));
+    return;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (suits_winograd(how, sizes, grad.sizes)) {
+      return filters_grad_by_winograd(how, images, grad, filters_grad);
+    }
+  }
+  const Unfolding cut(how, grad.sizes, sizes);
+  const int64_t n = sizes[0] / how.groups;
+  const auto add_box = cut.suits_sliding<T>(n) ? add_box_by_sliding<T> : add_box_by_tiles<T>;
+  const auto sum_block = [&](const FilterBlock& block, Matrix<T> to) {
+    const int64_t k = block.channels * cut.taps;
+    const Patch<T> patch(block.channels * cut.plane);
+    Scratch<T> sums(k * block.filters);
+    std::memset(sums, 0, k * block.filters * sizeof(T));
+    for (int64_t b = block.first_box; b < block.end_box; ++b) {
+      const Box box = cut.box(b);
+      fill_patch<T>(cut, box, images, block.first_channel, block.channels, patch);
+      add_box(cut, box, patch, grad, block.first_filter, block.filters, k, sums);
+    }
+    copy_matrix<T>(k, block.filters, {sums, block.filters}, to);
+  };
+  sum_filter_blocks(cut, how.groups, filters_grad,
+                    even_step(sizes[1], divide_up(block_depth + 32, cut.taps), 1),
+                    even_step(n, 512 / sizeof(T), tile_columns<T>), sum_block);
+}
+
+#define BACKLIT_INSTANTIATE(T)                                                              \
+  template void convolve(const Convolution&, Volume<const T>, Volume<const T>, const T*,    \
+                         Volume<T>);                                                        \
+  template void convolve_transposed(const Convolution&, Volume<const T>, Volume<const T>,   \
+                                    const T*, Volume<T>);                                   \
+  template void convolve_filters_grad(const Convolution&, Volume<const T>, Volume<const T>, \
+                                      Volume<T>);
+BACKLIT_INSTANTIATE(float)
+BACKLIT_INSTANTIATE(double)
+
+}  // namespace backlit::BACKLIT_LEVEL
