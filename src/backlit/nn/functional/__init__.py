@@ -10,6 +10,7 @@ from ._dropout import *
 from ._embedding import *
 from ._entropy_losses import *
 from ._grid import *
+from ._indexed_pooling import *
 from ._interpolation import *
 from ._linear import *
 from ._margin_losses import *

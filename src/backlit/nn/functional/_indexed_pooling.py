@@ -1,0 +1,119 @@
+"""Pooling by lists of pixels: unpooling, and fractional pooling with its random windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import backlit
+from backlit import Tensor
+
+from ._windows import Sizes, in_each_rank, per_axis
+
+__all__ = [
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+]
+
+
+def _max_unpool(
+    axes: int,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Put maxima back where max pooling's `indices` say that they came from, among zeros."""
+    kernel = per_axis("kernel_size", kernel_size, axes)
+    steps = kernel if stride is None else per_axis("stride", stride, axes)
+    pads = per_axis("padding", padding, axes, least=0)
+    if (
+        not axes < input.ndim <= axes + 2
+        or indices.shape != input.shape
+        or indices.dtype != backlit.int64
+    ):
+        raise RuntimeError(
+            f"max_unpool{axes}d expects a {axes + 1}D or {axes + 2}D input and matching int64 "
+            f"indices, but got {list(input.shape)} and {indices.dtype} {list(indices.shape)}"
+        )
+    each = zip(input.shape[-axes:], kernel, steps, pads, strict=True)
+    size = [(length - 1) * step + taps - 2 * pad for length, taps, step, pad in each]
+    if output_size is not None:
+        usual, size = size, list(output_size[-axes:])
+        if len(output_size) not in (axes, axes + 2) or any(
+            abs(asked - n) >= step for asked, n, step in zip(size, usual, steps, strict=True)
+        ):
+            raise ValueError(
+                f"invalid output_size {tuple(output_size)}: it must differ from {tuple(usual)} "
+                f"by less than the stride {steps}"
+            )
+    images = input.new_zeros(*input.shape[:-axes], math.prod(size))
+    return images.scatter(-1, indices.flatten(-axes), input.flatten(-axes)).unflatten(-1, size)
+
+
+def _random_starts(samples: Tensor, length: int, taps: int, count: int) -> Tensor:
+    """Spread `count` windows over an axis at a fractional stride, with each sample as the phase."""
+    step = samples.new_full((), length - taps) / max(count - 1, 1)
+    windows = backlit.arange(count, dtype=samples.dtype, device=samples.device)
+    starts = ((windows + samples) * step).long() - (samples * step).long()
+    starts[..., -1] = length - taps
+    return starts
+
+
+def _fractional_max_pool(
+    axes: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
+    """Take the maxima of windows at a random, uneven stride that gives the size or ratio asked."""
+    name = f"fractional_max_pool{axes}d"
+    if not axes < input.ndim <= axes + 2:
+        raise RuntimeError(
+            f"{name} expects a {axes + 1}D or {axes + 2}D input, got {list(input.shape)}"
+        )
+    leading, lengths = input.shape[:-axes], input.shape[-axes:]
+    if output_size is None:
+        if output_ratio is None:
+            raise ValueError(f"{name} requires specifying either an output_size or an output_ratio")
+        ratios = output_ratio if isinstance(output_ratio, Sequence) else [output_ratio] * axes
+        output_size = [int(n * ratio) for n, ratio in zip(lengths, ratios, strict=True)]
+    size, kernel = (
+        per_axis("output_size", output_size, axes),
+        per_axis("kernel_size", kernel_size, axes),
+    )
+    if _random_samples is None:
+        _random_samples = backlit.rand(*leading, axes, dtype=input.dtype, device=input.device)
+    samples = _random_samples.detach().reshape(*leading, axes)
+    # PyTorch draws the width's sample first for images, and last for volumes.
+    phases = samples.split(1, -1)[:: -1 if axes == 2 else 1]
+
+    corners = backlit.zeros(*leading, 1, dtype=backlit.int64, device=input.device)
+    window = corners.new_zeros(1)
+    for phase, length, taps, count in zip(phases, lengths, kernel, size, strict=True):
+        if count + taps - 1 > length:
+            raise RuntimeError(
+                f"{name}(): kernel_size {kernel} is too large to pool {tuple(lengths)} to {size}"
+            )
+        starts = _random_starts(phase, length, taps, count)
+        corners = (corners.unsqueeze(-1) * length + starts.unsqueeze(-2)).flatten(-2)
+        window = (
+            window.unsqueeze(1) * length + backlit.arange(taps, device=input.device)
+        ).flatten()
+    pixels = corners.unsqueeze(-1) + window
+    values, best = input.flatten(-axes).gather(-1, pixels.flatten(-2)).view(pixels.shape).max(-1)
+    values, indices = values.unflatten(-1, size), (corners + window[best]).unflatten(-1, size)
+    return (values, indices) if return_indices else values
+
+
+max_unpool1d, max_unpool2d, max_unpool3d = in_each_rank(_max_unpool)
+_, fractional_max_pool2d, fractional_max_pool3d = in_each_rank(_fractional_max_pool)

@@ -1,0 +1,178 @@
+"""Normalisation over batches, layers, groups and neighbouring channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import backlit
+from backlit import Tensor
+from backlit._table.attention import widened
+from backlit._table.expression import ops
+
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "normalize",
+    "rms_norm",
+]
+
+
+def _track(running: Tensor, measured: Tensor, momentum: float) -> None:
+    running.detach().lerp_(measured.to(running.dtype), momentum)
+
+
+def _check_running(running_mean: Tensor | None, running_var: Tensor | None) -> None:
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("running_mean and running_var must either both be None or neither be None")
+    for name, running in ("running_mean", running_mean), ("running_var", running_var):
+        if running is not None and running.requires_grad and backlit.is_grad_enabled():
+            raise RuntimeError(
+                f"batch norm is not differentiable with respect to argument '{name}', "
+                "so that cannot have requires_grad=True"
+            )
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of (batch, channel, ...), then scale and shift it.
+
+    In training this uses the batch's own statistics, and moves the running ones toward them by
+    `momentum`. Otherwise it uses the running ones.
+    """
+    count = math.prod(input.shape[2:], start=len(input))
+    if training and count == 1:
+        raise ValueError(
+            f"Expected more than 1 value per channel when training, got input size {input.shape}"
+        )
+    if eps < 0 or (training and eps == 0):
+        least = "positive during training" if training else "non-negative"
+        raise ValueError(f"batch_norm eps must be {least}, but got {eps}")
+    _check_running(running_mean, running_var)
+    out, mean, _, variance = ops._batch_norm(
+        input, weight, bool(training), bias, eps, running_mean, running_var
+    )
+    if training and count and running_mean is not None and running_var is not None:
+        _track(running_mean, mean, momentum)
+        _track(running_var, variance * (count / (count - 1)), momentum)
+    return out
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each item of (batch, channel, ...), then scale and shift it."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    count = math.prod(input.shape[2:])
+    if count == 1:
+        raise ValueError(
+            f"Expected more than 1 spatial element when training, got input size {input.shape}"
+        )
+    _check_running(running_mean, running_var)
+    out, mean, _ = ops._group_norm(input, weight, max(input.shape[1], 1), bias, eps)
+    if input.numel() and running_mean is not None and running_var is not None:
+        variance = input.detach().flatten(2).var(2)
+        _track(running_mean, mean.mean(0), momentum)
+        _track(running_var, variance.mean(0), momentum)
+    return out.view(input.shape)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give the last dimensions, `normalized_shape`, mean 0 and variance 1; then scale and shift."""
+    return ops._layer_norm(input, weight, normalized_shape, bias, eps)[0]
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each group of channels of each item, then scale and shift each channel."""
+    if input.ndim > 1 and input.numel() == num_groups:
+        raise ValueError(
+            f"Expected more than 1 value per channel when training, got input size {input.shape} "
+            f"for {num_groups} groups"
+        )
+    return ops._group_norm(input, weight, num_groups, bias, eps)[0]
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Divide by the root mean square over the last dimensions, `normalized_shape`; then scale."""
+    shape = tuple(normalized_shape)
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"Given normalized_shape={list(shape)}, expected input to end in those dimensions, "
+            f"but got input of size {list(input.shape)}"
+        )
+    if weight is not None and weight.shape != shape:
+        raise RuntimeError(
+            f"Expected weight to be of same shape as normalized_shape {list(shape)}, "
+            f"but got weight of shape {list(weight.shape)}"
+        )
+    if not (input.is_floating_point() or input.is_complex()):
+        raise NotImplementedError(f"rms_norm is not implemented for {input.dtype}")
+    values = widened(input)
+    squares = values.pow(2).mean(tuple(range(-len(shape), 0)), True)
+    out = values * (squares + (backlit.finfo(values.dtype).eps if eps is None else eps)).rsqrt()
+    return (out if weight is None else out * weight).to(input.dtype)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide by `(k + alpha * m) ** beta`, where m is the mean square of `size` nearby channels."""
+    if input.ndim < 3:
+        raise ValueError(
+            f"Expected 3D or higher dimensionality input (got {input.ndim} dimensions)"
+        )
+    if input.numel() == 0:
+        return input
+    squares = (input * input).flatten(2)
+    # The padding is implied: the windows start `size // 2` before each channel.
+    means = ops._avg_pool2d(
+        squares, squares.shape[1:], (size, 1), (1, 1), (size // 2, 0), True, size
+    )
+    return input / (means.view(input.shape) * alpha + k).pow(beta)
+
+
+def normalize(
+    input: Tensor,
+    p: float = 2.0,
+    dim: int | Sequence[int] = 1,
+    eps: float = 1e-12,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Divide by the `p`-norm along `dim`, or by `eps` where that is larger."""
+    return backlit.div(input, input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)
