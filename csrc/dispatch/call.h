@@ -18,10 +18,16 @@ struct Function : PyObject {
 // Finds the function of this name, or makes one with no overloads yet.
 Function& function_named(const std::string& name);
 
-// Picks an overload and runs it. Returns null, with no error set, if none fits.
+// Picks an overload and runs it as for a Python caller, honouring __torch_function__. Returns null,
+// with no error set, if none fits.
 Ref try_call(const Function& function, PyObject* const* args, int count, PyObject* keywords);
-[[noreturn]] void fail_no_overload(const Function& function, PyObject* const* args, int count,
-                                   PyObject* keywords);
+
+// The vectorcall slots of Function and Operator.
+PyObject* call_from_python(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords);
+PyObject* call_operator(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords);
+
+// Whether the class of this tensor wants its __torch_function__ called.
+bool has_override(PyObject* tensor);
 
 template <size_t kLength>
 struct Name {

@@ -93,7 +93,8 @@ struct Operator : PyObject {
   bool composite = false;  // Made of other operators, which do the dispatching.
   bool mutates = false;
   bool view = false;
-  bool detaches = false;
+  bool creates = false;  // Its result does not depend on its inputs' values.
+  bool has_definition = false;
 
   Ref node_name;
   mutable PyTypeObject* node_type = nullptr;  // Made on first use.

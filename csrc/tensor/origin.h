@@ -26,11 +26,11 @@ struct Origin {
   // The innermost line outside backlit, the standard library and site-packages.
   static Origin here(const Operator* op = nullptr, Reason reason = Reason::made);
 
-  // As a `_types.Origin`, or None if nothing was recorded.
+  // As a `_types.Origin`.
   Ref to_python() const;
-  explicit operator bool() const { return code != nullptr; }
+  bool is_cut() const { return reason >= Reason::no_grad; }
 
-  Ref code;
+  Ref code;    // Null if no frame was the user's.
   Ref module;  // A weak reference to the nn.Module being called.
   const Operator* op = nullptr;
   int offset = 0;  // Of the instruction, in bytes.

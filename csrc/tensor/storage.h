@@ -40,7 +40,7 @@ class WithoutGil {
       release();
   }
   WithoutGil(const WithoutGil&) = delete;
-  ~WithoutGil() {
+  ~WithoutGil() noexcept(false) {  // At exit, Python ends a daemon thread by unwinding it.
     if (thread_) reacquire();
   }
 

@@ -43,6 +43,8 @@ class Entry:
     differentiable_outputs = -1
     view = False
     random = False
+    # Whether its result is independent of its inputs' values, so that it cuts no graph.
+    creates = False
 
     # The reverse rule of each parameter, or of several at once under "a, b".
     derivatives: dict[str, Rule] = {}  # noqa: RUF012

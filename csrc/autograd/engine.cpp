@@ -1,0 +1,200 @@
+#include "autograd/engine.h"
+
+#include "dispatch/call.h"
+#include "dispatch/thread_state.h"
+#include "support/error.h"
+
+namespace backlit {
+namespace {
+
+constinit thread_local Pass* innermost_pass = nullptr;
+int64_t passes_started = 0;
+
+// Undoes broadcasting, promotion and moves, so that a rule need not.
+TensorRef fit_to(const OutputInfo& info, TensorRef grad, const Node* from, int position) {
+  if (grad->shape != info.shape) {
+    if (!broadcasts_to(info.shape, grad->shape))
+      fail("Function ", from ? Py_TYPE(from)->tp_name : "GraphRoot",
+           " returned an invalid gradient at index ", position, " - got ", grad->shape,
+           " but expected shape compatible with ", info.shape);
+    grad = info.shape.empty() ? call<"sum">(grad) : call<"sum_to_size">(grad, info.shape);
+  }
+  if (grad->dtype != info.dtype) {
+    if (is_complex(grad->dtype) && !is_complex(info.dtype)) grad = call<"real">(grad);
+    grad = call<"to">(grad, info.dtype);
+  }
+  if (grad->device() != info.device) {
+    if (grad->ndim())
+      fail("Function ", from ? Py_TYPE(from)->tp_name : "GraphRoot",
+           " returned an invalid gradient at index ", position, " - expected device ",
+           device_object(info.device).get(), " but got ", device_object(grad->device()).get());
+    grad = call<"to">(grad, device_object(info.device));
+  }
+  return grad;
+}
+
+void add_into(TensorRef& buffer, TensorRef grad) {
+  if (!buffer) {
+    buffer = std::move(grad);
+    return;
+  }
+  const bool may_overwrite = !thread_state.grad_enabled && !thread_state.interceptors &&
+                             !buffer->storage->hollow && !grad->storage->hollow;
+  if (may_overwrite && !is_exclusive(*buffer) && is_exclusive(*grad)) std::swap(buffer, grad);
+  buffer = may_overwrite && is_exclusive(*buffer) ? call<"add_">(buffer, grad)
+                                                  : call<"add">(buffer, grad);
+}
+
+// Tensor hooks sit on a leaf, or on the node of any other tensor.
+void run_tensor_hooks(Node& node, Gradients& grads) {
+  Ref hooks = node.hooks;
+  if (node.kind == Node::Kind::accumulator) {
+    const Tensor& leaf = as_tensor(node.subject);
+    hooks = leaf.extras ? leaf.extras->hooks : nullptr;
+  }
+  if (hooks) grads = unbox_gradients(call_method(hooks, "on_gradients", grads), grads.size());
+}
+
+// Lets diagnosis add the node's forward line to the exception now being handled.
+void name_failed_node(Node& node) {
+  PyObject *type, *value, *traceback;
+  PyErr_Fetch(&type, &value, &traceback);
+  PyErr_NormalizeException(&type, &value, &traceback);
+  Py_XDECREF(guarded([&] { return hook("node_failed", value, node); }));
+  PyErr_Restore(type, value, traceback);
+}
+
+}  // namespace
+
+Pass::Pass(std::span<const Edge> roots, std::span<const Edge> inputs, Options options)
+    : id(passes_started++),
+      options(options),
+      roots_(roots),
+      inputs_(inputs),
+      plan_(roots, inputs, options.accumulate) {}
+
+Pass* Pass::current() { return innermost_pass; }
+
+bool Pass::will_reach(const Node& node) const {
+  const uint32_t index = plan_.find(&node);
+  return index != Task::kNone && plan_.tasks[index].wants_gradients();
+}
+
+Needed Pass::needed_by(const Node& node) const {
+  const uint32_t index = plan_.find(&node);
+  if (index == Task::kNone) return node.connected();
+  Needed needed;
+  const uint32_t* targets = plan_.targets.data() + plan_.tasks[index].first_target;
+  for (int i = 0; i < node.edges.size(); ++i) needed.push_back(targets[i] != Task::kNone);
+  return needed;
+}
+
+void Pass::make_ready(uint32_t index) {
+  if (!plan_.tasks[index].wants_gradients()) return;
+  ready_.emplace_back(plan_.tasks[index].node->sequence, index);
+  std::ranges::push_heap(ready_);
+}
+
+void Pass::deliver(const Node* from, int position, const Edge& edge, uint32_t target,
+                   TensorRef grad) {
+  add_into(plan_.buffers[plan_.tasks[target].first_buffer + edge.index],
+           fit_to(edge.node->outputs[edge.index], std::move(grad), from, position));
+}
+
+// For an operator that reads a part of its input: adds straight into the input's buffer, so that
+// a loop over the parts does not cost a tensor of zeros for each.
+bool Pass::add_in_place(const Task& task, Gradients& grads) {
+  Node& node = *task.node;
+  if (node.kind != Node::Kind::rules || !node.op->accumulate.python || node.hooks ||
+      options.create_graph || thread_state.interceptors || thread_state.supervisor)
+    return false;
+  const uint32_t target = plan_.targets[task.first_target];
+  if (target == Task::kNone || !grads[0] || grads[0]->storage->hollow) return false;
+  const Edge& edge = node.edges[0];
+  TensorRef& buffer = plan_.buffers[plan_.tasks[target].first_buffer + edge.index];
+  if (!buffer) {
+    buffer = call<"_new">(grads[0], edge.node->outputs[edge.index].shape, nullptr, 0);
+  } else if (buffer->storage->hollow) {
+    return false;
+  } else if (!is_exclusive(*buffer)) {
+    buffer = call<"clone">(buffer);
+  }
+  accumulate_by_rule(node, *buffer, *grads[0]);
+  return true;
+}
+
+Gradients Pass::evaluate(Node& node, Gradients& grads) {
+  const Ref hooks = node.hooks;
+  if (hooks) grads = unbox_gradients(call_method(hooks, "before", grads), grads.size());
+  const Ref seen = hooks ? box(grads) : nullptr;
+  Gradients results =
+      thread_state.supervisor
+          ? unbox_gradients(call_python(Ref(thread_state.supervisor), node, grads), node.edges.size())
+          : node.apply(grads, needed_by(node));
+  if (!hooks) return results;
+  for (int i = 0; i < results.size(); ++i)
+    if (const Edge& edge = node.edges[i]; results[i] && edge.node)
+      results[i] = fit_to(edge.node->outputs[edge.index], std::move(results[i]), &node, i);
+  return unbox_gradients(call_method(hooks, "after", results, seen), results.size());
+}
+
+void Pass::run_task(uint32_t index) {
+  const Task& task = plan_.tasks[index];
+  Node& node = *task.node;
+  TensorRef* buffers = plan_.buffers.data() + task.first_buffer;
+  Gradients grads;
+  for (int i = 0; i < node.outputs.size(); ++i) grads.push_back(std::move(buffers[i]));
+  run_tensor_hooks(node, grads);
+  if (task.asked_for && !options.accumulate) std::ranges::copy(grads, buffers);
+  if (!task.runs) return;
+
+  Gradients results = add_in_place(task, grads) ? Gradients(node.edges.size()) : evaluate(node, grads);
+  grads.clear();
+  if (!options.keep_graph) node.release_saved(origin_);
+  for (int i = 0; i < node.edges.size(); ++i) {
+    const uint32_t target = plan_.targets[task.first_target + i];
+    if (target == Task::kNone) continue;
+    if (results[i]) deliver(&node, i, node.edges[i], target, std::move(results[i]));
+    if (--plan_.tasks[target].waiting == 0) make_ready(target);
+  }
+}
+
+Gradients Pass::run(const Gradients& seeds) {
+  const Scoped current(innermost_pass, this);
+  const Scoped grad_mode(thread_state.grad_enabled, options.create_graph);
+  const Scoped in_backward(thread_state.in_backward, true);
+  const Scoped plain_tensors(thread_state.overrides_enabled, false);
+
+  for (int i = 0; i < seeds.size(); ++i)
+    if (seeds[i]) deliver(nullptr, i, roots_[i], plan_.find(roots_[i].node), seeds[i]);
+  for (uint32_t i = 0; i < std::min(roots_.size(), plan_.tasks.size()); ++i)
+    if (plan_.tasks[i].waiting == 0) make_ready(i);
+  while (!ready_.empty()) {
+    std::ranges::pop_heap(ready_);
+    const uint32_t index = ready_.back().second;
+    ready_.pop_back();
+    succeeded(PyErr_CheckSignals());
+    try {
+      run_task(index);
+    } catch (const PythonError&) {
+      name_failed_node(*plan_.tasks[index].node);
+      throw;
+    }
+  }
+  for (size_t i = 0; i < callbacks.size(); ++i) call_python(Ref(callbacks[i]));
+
+  Gradients results;
+  for (const Edge& input : options.accumulate ? std::span<const Edge>() : inputs_) {
+    const uint32_t index = plan_.find(input.node);
+    TensorRef grad;
+    if (index != Task::kNone) grad = plan_.buffers[plan_.tasks[index].first_buffer + input.index];
+    if (grad && !options.create_graph && !grad->requires_grad()) {
+      grad->cut = origin_;
+      grad->cut.reason = Reason::no_create_graph;
+    }
+    results.push_back(std::move(grad));
+  }
+  return results;
+}
+
+}  // namespace backlit

@@ -1,0 +1,45 @@
+// The backward pass.
+#pragma once
+
+#include "autograd/plan.h"
+
+namespace backlit {
+
+class Pass {
+ public:
+  struct Options {
+    bool keep_graph, create_graph;
+    bool accumulate;  // Fill `.grad`, rather than return the gradients of the inputs.
+  };
+
+  Pass(std::span<const Edge> roots, std::span<const Edge> inputs, Options options);
+
+  // Returns the gradients of the inputs, unless it accumulates them.
+  Gradients run(const Gradients& seeds);
+
+  // The innermost pass that this thread is running, or null.
+  static Pass* current();
+
+  bool is_partial() const { return !inputs_.empty(); }
+  bool will_reach(const Node& node) const;
+  // The edges of `node` whose gradients this pass uses.
+  Needed needed_by(const Node& node) const;
+
+  const int64_t id;
+  const Options options;
+  std::vector<Ref> callbacks;  // Called when all nodes have run.
+
+ private:
+  void run_task(uint32_t index);
+  Gradients evaluate(Node& node, Gradients& grads);
+  bool add_in_place(const Task& task, Gradients& grads);
+  void deliver(const Node* from, int position, const Edge& edge, uint32_t target, TensorRef grad);
+  void make_ready(uint32_t index);
+
+  std::span<const Edge> roots_, inputs_;
+  Plan plan_;
+  Origin origin_ = Origin::here();
+  std::vector<std::pair<uint64_t, uint32_t>> ready_;  // A heap: the latest node is on top.
+};
+
+}  // namespace backlit

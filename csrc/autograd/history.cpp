@@ -1,0 +1,124 @@
+#include "autograd/history.h"
+
+#include "autograd/accumulator.h"
+#include "autograd/rules.h"
+#include "dispatch/call.h"
+#include "support/error.h"
+
+namespace backlit {
+namespace {
+
+void check_plain_view(const Tensor& view, const char* what_happened) {
+  if (view.view_kind == ViewKind::plain) return;
+  static const char* const reasons[] = {
+      "",
+      "It is the output of a function that returns multiple views, and none of those may be "
+      "edited: use an out-of-place operation, or clone() it first.",
+      "A view was created in no_grad mode, so it has no history that could record the edit: "
+      "make the view and the edit in the same mode.",
+      "A view was created in inference mode, so it has no history that could record the edit: "
+      "make the view and the edit in the same mode.",
+      "This view was created inside a custom Function, whose backward the edit would bypass: "
+      "clone() the Function's output."};
+  const std::string subject = view.grad_fn ? join({"Output ", view.output_index, " of ",
+                                                   Py_TYPE(view.grad_fn.get())->tp_name})
+                                           : "This tensor";
+  fail_explained("edited_view",
+                 join({subject, " is a view and ", what_happened, ". ",
+                       reasons[static_cast<int>(view.view_kind)]}),
+                 view);
+}
+
+void replace_history(Tensor& tensor, NodeRef node, uint32_t index) {
+  const Edge before{std::exchange(tensor.grad_fn, std::move(node)),
+                    std::exchange(tensor.output_index, index)};
+  tensor.history_version = tensor.version->count;
+  if (tensor.retains_grad || (tensor.extras && tensor.extras->hooks))
+    hook("history_replaced", tensor, before.node, before.index);
+}
+
+}  // namespace
+
+Ref geometry_of(const Tensor& tensor) {
+  return tuple_of(tensor.shape, tensor.strides, tensor.offset);
+}
+
+NodeRef restriding_node(Tensor& base, const Tensor& view) {
+  const Operator& op = *function<"as_strided">().overloads.at(0);
+  const Ref args[] = {&base, box(view.shape), box(view.strides), box(view.offset)};
+  NodeRef node = begin_node(op, {borrowed(args), 4});
+  node->add_output(view);
+  node->origin = view.origin;
+  return node;
+}
+
+void refresh_view(Tensor& view) {
+  if (!view.grad_fn && !view.base->requires_grad()) return;
+  check_plain_view(view, "its base or another view of its base has been modified inplace");
+  replace_history(view, restriding_node(*view.base, view), 0);
+}
+
+Edge gradient_edge(Tensor& tensor) {
+  if (Node* node = grad_fn_of(tensor)) return {node, tensor.output_index};
+  return {tensor.wants_grad ? accumulator_of(tensor) : nullptr, 0};
+}
+
+void link_view(Tensor& view, Tensor& source, ViewKind kind) {
+  view.base = source.base ? source.base.get() : &source;
+  view.view_kind = kind == ViewKind::plain && source.base ? source.view_kind : kind;
+  view.history_version = view.version->count;
+}
+
+void check_may_record_edit(Tensor& tensor) {
+  if (tensor.base) {
+    check_plain_view(tensor, "is being modified inplace");
+    if (tensor.requires_grad() && !tensor.base->grad_fn)
+      fail_explained("edited_leaf",
+                     "a view of a leaf Variable that requires grad is being used in an in-place "
+                     "operation.",
+                     tensor);
+  }
+  if (tensor.requires_grad() && !grad_fn_of(tensor))
+    fail_explained("edited_leaf",
+                   "a leaf Variable that requires grad is being used in an in-place operation.",
+                   tensor);
+}
+
+void rebase_history(Tensor& tensor, Node& node, uint32_t index, int edited_edge) {
+  if (!tensor.base) return replace_history(tensor, &node, index);
+  Tensor& base = *tensor.base;
+  static PyTypeObject* const type = node_class(box("CopySlices"));
+  NodeRef wrapper = new_node(type, Node::Kind::copy_slices);
+  wrapper->subject = &node;
+  wrapper->edited_edge = edited_edge;
+  wrapper->origin = node.origin;
+  node.wrapper = wrapper;
+  for (int i = 0; i < node.edges.size(); ++i)
+    wrapper->add_edge(i == edited_edge ? gradient_edge(base) : node.edges[i]);
+  wrapper->saved.emplace_back().keep(geometry_of(base));
+  wrapper->saved.emplace_back().keep(geometry_of(tensor));
+  wrapper->add_output(base);
+  replace_history(base, std::move(wrapper), 0);
+  replace_history(tensor, restriding_node(base, tensor), 0);
+}
+
+Gradients apply_copy_slices(Node& node, Gradients& grads, const Needed& needed) {
+  if (!grads[0]) return Gradients(node.edges.size());
+  Node& inner = as_node(node.subject);
+  const Gradients copies = unbox_gradients(hook("copy_with_window", grads[0], node.saved[0].held(),
+                                                node.saved[1].held(), inner.outputs[0].dtype),
+                                           2);
+  const TensorRef &whole = copies[0], &window = copies[1];
+  Gradients edited{call<"clone">(window)};
+  Needed inner_needed = needed;
+  inner_needed[node.edited_edge] &= inner.edges[node.edited_edge].node != nullptr;
+  Gradients results = inner.apply(edited, inner_needed);
+  TensorRef& before = results[node.edited_edge];
+  if (needed[node.edited_edge]) {
+    before ? call<"copy_">(window, before) : call<"zero_">(window);
+    before = whole;
+  }
+  return results;
+}
+
+}  // namespace backlit

@@ -1,0 +1,91 @@
+#include "dispatch/call.h"
+
+#include "dispatch/parser.h"
+#include "dispatch/thread_state.h"
+#include "support/error.h"
+
+namespace backlit {
+namespace {
+
+// Calls a hook with the function and the call's arguments, as a tuple and a dict.
+Ref hand_over(const char* name, const PyObject& function, PyObject* const* args, int count,
+              PyObject* keywords) {
+  const Ref by_name = steal(PyDict_New());
+  for (int k = 0; keywords && k < PyTuple_GET_SIZE(keywords); ++k)
+    succeeded(PyDict_SetItem(by_name, PyTuple_GET_ITEM(keywords, k), args[count + k]));
+  return hook(name, function, Args{args, count}.to_tuple(), by_name);
+}
+
+Ref run(const Operator& op, const ParsedCall& call) {
+  Ref result = call.out ? hook("write_out", op, call.args().to_tuple(), call.out)
+                        : dispatch(op, call.args());
+  if (op.result_type && PyTuple_Check(result)) return call_python(op.result_type, result);
+  return result;
+}
+
+}  // namespace
+
+bool has_override(PyObject* tensor) {
+  if (Py_TYPE(tensor) == tensor_type || !thread_state.overrides_enabled) return false;
+  static PyObject* const name = PyUnicode_InternFromString("__torch_function__");
+  static PyObject* const disabled = find_hook("no_override").release();
+  PyObject* found = _PyType_Lookup(Py_TYPE(tensor), name);
+  return found && found != disabled;
+}
+
+Ref try_call(const Function& function, PyObject* const* args, int count, PyObject* keywords) {
+  for (const Operator* op : function.overloads) {
+    ParsedCall call;
+    if (!call.parse(*op, args, count, keywords)) continue;
+    if (call.saw_subclass) {
+      bool overridden = false;
+      for_each_tensor(*op, call.args(), [&](Tensor& t) { overridden |= has_override(&t); });
+      if (overridden) return hand_over("call_override", function, args, count, keywords);
+    }
+    return run(*op, call);
+  }
+  return nullptr;
+}
+
+Ref call_function(const Function& function, const Ref* args, int count, PyObject* keywords) {
+  for (const Operator* op : function.overloads)
+    if (ParsedCall call; call.parse(*op, borrowed(args), count, keywords)) return run(*op, call);
+  return hand_over("no_overload", function, borrowed(args), count, keywords);
+}
+
+PyObject* call_from_python(PyObject* self, PyObject* const* args, size_t flagged_count,
+                           PyObject* keywords) {
+  return guarded([&] {
+    const Function& function = *static_cast<Function*>(self);
+    const int count = PyVectorcall_NARGS(flagged_count);
+    Ref result = try_call(function, args, count, keywords);
+    return result ? result : hand_over("no_overload", function, args, count, keywords);
+  });
+}
+
+PyObject* call_operator(PyObject* self, PyObject* const* args, size_t flagged_count,
+                        PyObject* keywords) {
+  return guarded([&] {
+    const Operator& op = *static_cast<Operator*>(self);
+    ParsedCall call;
+    const int count = PyVectorcall_NARGS(flagged_count);
+    if (keywords || !call.parse_all(op, {args, count}))
+      fail_as(PyExc_TypeError, op.name, " takes one positional argument for each parameter, of ",
+              "its declared kind; it got ", Args{args, count}.to_tuple().get());
+    return dispatch(op, call.args());
+  });
+}
+
+PyObject* keyword_names(std::initializer_list<const char*> names) {
+  SmallVector<Ref, 4> interned;
+  for (const char* name : names) interned.push_back(steal(PyUnicode_InternFromString(name)));
+  return box(interned).release();
+}
+
+TensorRef expect_tensor(Ref object) {
+  if (!is_tensor(object))
+    fail_as(PyExc_TypeError, "expected a Tensor, but got ", Py_TYPE(object.get())->tp_name);
+  return downcast<Tensor>(std::move(object));
+}
+
+}  // namespace backlit

@@ -1,0 +1,196 @@
+// The dispatch point: interceptors, then the tape, then a device's kernel.
+#include "autograd/history.h"
+#include "autograd/rules.h"
+#include "dispatch/call.h"
+#include "dispatch/thread_state.h"
+#include "support/error.h"
+
+namespace backlit {
+namespace {
+
+// What the tensors among a call's arguments have to say.
+struct Survey {
+  bool any_tensor = false, requires_grad = false, off_host = false, wrapped = false;
+  const Origin* cut = nullptr;
+
+  Survey(const Operator& op, Args args) {
+    for_each_tensor(op, args, [&](const Tensor& tensor) {
+      any_tensor = true;
+      off_host |= tensor.device() != nullptr;
+      wrapped |= tensor.storage->hollow;
+      if (tensor.requires_grad()) {
+        requires_grad = true;
+      } else if (!cut) {
+        cut = tensor.origin.is_cut() ? &tensor.origin : tensor.cut.is_cut() ? &tensor.cut : nullptr;
+      }
+    });
+  }
+};
+
+Ref call_python_kernel(const Operator& op, Args args) {
+  if (!op.python_kernel)
+    fail_as(PyExc_NotImplementedError, op.name, " is not implemented for these arguments");
+  return steal(PyObject_Vectorcall(op.python_kernel, args.items, args.size, nullptr));
+}
+
+// Python code may return an argument, or a view of something; a primitive's results are its own.
+Ref as_fresh_results(Ref result) {
+  const auto fresh = [](PyObject* item) -> Ref {
+    if (item == Py_None) return item;
+    const TensorRef tensor = expect_tensor(item);
+    return alias_of(*tensor);
+  };
+  if (!PyTuple_Check(result) && !PyList_Check(result))
+    return is_tensor(result) ? fresh(result) : result;
+  const Ref tuple = steal(PySequence_Tuple(result));
+  SmallVector<Ref, 4> items;
+  for (PyObject* item : items_of(tuple)) items.push_back(fresh(item));
+  return box(items);
+}
+
+Ref run_in_python(const Operator& op, Args args) {
+  const NoGrad no_grad;
+  const Scoped plain_tensors(thread_state.overrides_enabled, false);
+  Ref result = call_python_kernel(op, args);
+  return op.mutates ? Ref(args[0]) : as_fresh_results(std::move(result));
+}
+
+Ref run_kernel(const Operator& op, Args args, bool off_host) {
+  if (op.functional && !op.kernel.in_place) [[unlikely]] {
+    const NoGrad no_grad;
+    return hook("write_in_place", op, args[0], run_kernel(*op.functional, args, off_host));
+  }
+  Ref out = op.kernel.allocate ? op.kernel.allocate(op, args) : nullptr;
+  if (!out) [[unlikely]]
+    return run_in_python(op, args);
+  if (!op.kernel.compute) return out;
+  if (!op.formula)
+    for_each_output(out, [&](const Tensor& tensor, int) { off_host |= !tensor.on_host(); });
+  if (off_host) [[unlikely]] {
+    const NoGrad no_grad;
+    hook("compute_elsewhere", op, args.to_tuple(), out);
+  } else {
+    op.kernel.compute(op, args, out);
+  }
+  return out;
+}
+
+void link_views(const Operator& op, Tensor& source, PyObject* result) {
+  const ViewKind kind = thread_state.inference_mode  ? ViewKind::in_inference_mode
+                        : !thread_state.grad_enabled ? ViewKind::in_no_grad
+                        : PyTuple_Check(result)      ? ViewKind::one_of_many
+                                                     : ViewKind::plain;
+  for_each_output(result, [&](Tensor& view, int) {
+    view.version = source.version;
+    if (!op.rules.empty() && !source.inference) link_view(view, source, kind);
+  });
+}
+
+Reason why_untracked(const Operator& op, const Survey& survey, const Tensor& out) {
+  if (op.creates || !survey.any_tensor) return Reason::made;
+  if (!survey.requires_grad) return Reason::untracked_inputs;
+  if (!is_differentiable(out.dtype)) return Reason::integer_result;
+  if (op.view && op.rules.empty()) return Reason::detached;
+  if (thread_state.inference_mode) return Reason::inference_mode;
+  if (thread_state.grad_enabled) return Reason::not_differentiable;
+  return thread_state.in_backward ? Reason::no_create_graph : Reason::no_grad;
+}
+
+Ref edit_in_place(const Operator& op, Args args, const Survey& survey, bool tracking,
+                  PyObject* kernel) {
+  Tensor& target = args.tensor(0);
+  if (target.inference && !thread_state.inference_mode)
+    fail_explained("inference_tensor",
+                   "Inplace update to inference tensor outside InferenceMode is not allowed. "
+                   "Edit a clone() of it instead.",
+                   target);
+  NodeRef node;
+  if (tracking && !op.rules.empty() && is_differentiable(target.dtype)) {
+    check_may_record_edit(target);
+    node = begin_node(op, args);
+  }
+  const uint32_t version = target.version->count;
+  kernel ? call_python(kernel, op, args.to_tuple()) : run_kernel(op, args, survey.off_host);
+  target.version->count = version;  // A kernel made of several edits still counts as one.
+  note_edit(target, &op);
+  if (node) {
+    node->origin = target.version->last_edit;
+    node->origin.reason = Reason::tracked;
+    finish_node(*node, &target);
+  } else if (!target.requires_grad() && !op.creates && (survey.cut || survey.requires_grad)) {
+    Origin cut = survey.requires_grad ? Origin::here(&op, why_untracked(op, survey, target))
+                                      : *survey.cut;
+    (target.base ? *target.base : target).cut = std::move(cut);
+  }
+  return &target;
+}
+
+Ref run_composite(const Operator& op, Args args) {
+  const uint64_t first_sequence = next_sequence();
+  Ref result = op.kernel.allocate ? op.kernel.allocate(op, args) : nullptr;
+  if (!result) result = call_python_kernel(op, args);
+  if (op.node_name && next_sequence() != first_sequence)
+    present_as_one_node(op, args, result, first_sequence);
+  return result;
+}
+
+// Takes the top handler off the chain until the end of the scope.
+struct Below {
+  Below(PyObject* chain, PyObject* rest) : chain(chain) { hold(rest); }
+  ~Below() { hold(chain); }
+  static void hold(PyObject* chain) {
+    Py_XSETREF(thread_state.interceptors, Py_XNewRef(chain));
+  }
+  PyObject* chain;
+};
+
+Ref intercept(const Operator& op, Args args) {
+  const Ref chain = thread_state.interceptors;
+  PyObject* rest = PyTuple_GET_ITEM(chain.get(), 1);
+  const Below below(chain, rest == Py_None ? nullptr : rest);
+  const Scoped plain_tensors(thread_state.overrides_enabled, false);
+  return call_python(PyTuple_GET_ITEM(chain.get(), 0), op, args.to_tuple());
+}
+
+}  // namespace
+
+Ref run_recorded(const Operator& op, Args args, PyObject* kernel) {
+  const Survey survey(op, args);
+  if (survey.wrapped && !kernel) [[unlikely]]
+    return hook("run_on_wrappers", op, args.to_tuple());
+  const bool tracking =
+      survey.requires_grad && thread_state.grad_enabled && !thread_state.inference_mode;
+  if (tracking && op.has_definition && op.rules.empty() && !kernel) [[unlikely]]
+    return call_python_kernel(op, args);
+  if (op.mutates) return edit_in_place(op, args, survey, tracking, kernel);
+
+  Ref result =
+      kernel ? call_python(kernel, op, args.to_tuple()) : run_kernel(op, args, survey.off_host);
+  if (op.view) link_views(op, args.tensor(0), result);
+  bool recordable = false;
+  if (tracking && !op.rules.empty())
+    for_each_output(result, [&](Tensor& out, int) { recordable |= is_differentiable(out.dtype); });
+
+  Origin origin = Origin::here(&op, Reason::tracked);
+  if (recordable) {
+    const NodeRef node = begin_node(op, args);
+    node->origin = origin;
+    finish_node(*node, result);
+  }
+  for_each_output(result, [&](Tensor& out, int) {
+    out.origin = PyTuple_Check(result) ? origin : std::move(origin);
+    if (out.grad_fn) return;
+    out.origin.reason = why_untracked(op, survey, out);
+    if (out.origin.reason == Reason::untracked_inputs && survey.cut) out.cut = *survey.cut;
+  });
+  return result;
+}
+
+Ref dispatch(const Operator& op, Args args) {
+  if (op.composite) return run_composite(op, args);
+  if (thread_state.interceptors) [[unlikely]]
+    return intercept(op, args);
+  return run_recorded(op, args);
+}
+
+}  // namespace backlit

@@ -1,0 +1,13 @@
+// Copies between any two layouts and dtypes.
+#pragma once
+
+#include "kernels/tiles.h"
+
+namespace backlit {
+
+using Convert = void (*)(const Patch& to, const Patch& from, int64_t rows, int64_t columns);
+Convert converter(DType to, DType from);
+
+void copy_strided(const Dims& shape, const Strided& to, const Strided& from);
+
+}  // namespace backlit

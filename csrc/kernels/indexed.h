@@ -1,0 +1,20 @@
+// Reads and writes elements at computed offsets: the loops under all indexing by tensors.
+#pragma once
+
+#include "kernels/tiles.h"
+
+namespace backlit {
+
+// Adds index * stride to each offset. Returns false, and the first bad index, if one is not in
+// [lowest, size); negative ones count from the end.
+bool add_offsets(const Dims& shape, const Strided& offsets, const Strided& index, int64_t lowest,
+                 int64_t size, int64_t stride, int64_t& bad_index);
+
+enum class Transfer { read, write, add };
+
+// Pairs each element of `values` with the element of `indexed` that lies `offsets` further on.
+// Writes go in the order of the indices, so the last of several to one element wins.
+void transfer(Transfer direction, const Dims& shape, const Strided& values, const Strided& indexed,
+              const Strided& offsets);
+
+}  // namespace backlit

@@ -1,0 +1,115 @@
+// Applies a generated formula to bool, int64 or complex128 memory, with the maths that needs.
+#pragma once
+
+#include <complex>
+#include <stdexcept>
+#include <utility>
+
+#include "kernels/loop.h"
+
+namespace backlit::scalar {
+
+using Complex = std::complex<double>;
+
+template <class T>
+T constant(double value) {
+  return static_cast<T>(value);
+}
+
+template <class T>
+T where(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
+template <class T>
+T maximum(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+T minimum(T a, T b) {
+  return b < a ? b : a;
+}
+
+inline int64_t abs(int64_t x) { return x < 0 ? -x : x; }
+
+inline void check_divisor(int64_t divisor) {
+  if (divisor == 0) throw std::runtime_error("ZeroDivisionError");
+}
+
+// Dividing the lowest integer by -1 would trap.
+inline int64_t quotient(int64_t a, int64_t b) {
+  check_divisor(b);
+  return b == -1 ? -a : a / b;
+}
+
+inline int64_t fmod(int64_t a, int64_t b) { return a - quotient(a, b) * b; }
+
+inline int64_t pow(int64_t base, int64_t exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+  int64_t result = 1;
+  for (; exponent; exponent >>= 1, base *= base)
+    if (exponent & 1) result *= base;
+  return result;
+}
+
+inline int64_t bitwise_left_shift(int64_t a, int64_t by) { return by < 0 || by > 63 ? 0 : a << by; }
+inline int64_t bitwise_right_shift(int64_t a, int64_t by) { return a >> (by < 0 || by > 63 ? 63 : by); }
+
+// A real result keeps the complex type here; the driver drops the imaginary part.
+inline Complex abs(Complex x) { return std::abs(x); }
+inline Complex angle(Complex x) { return std::arg(x); }
+inline Complex real(Complex x) { return x.real(); }
+inline Complex imag(Complex x) { return x.imag(); }
+inline Complex complex(Complex a, Complex b) { return {a.real(), b.real()}; }
+inline Complex exp2(Complex x) { return std::exp(x * std::log(2.0)); }
+inline Complex log2(Complex x) { return std::log(x) / std::log(2.0); }
+inline Complex pow(Complex base, Complex exponent) {
+  return exponent == 0.0 ? 1.0 : exponent == 1.0 ? base : std::pow(base, exponent);
+}
+inline Complex expm1(Complex x) {
+  const double half = std::sin(x.imag() / 2);
+  return {std::expm1(x.real()) * std::cos(x.imag()) - 2 * half * half,
+          std::exp(x.real()) * std::sin(x.imag())};
+}
+inline Complex log1p(Complex x) {
+  const Complex shifted = x + 1.0;
+  return shifted == 1.0 ? x : shifted - 1.0 == x ? std::log(shifted) : std::log(shifted) * (x / (shifted - 1.0));
+}
+
+template <class T, bool kIsMask>
+auto read_operand(const char* data, int64_t at) {
+  if constexpr (kIsMask || std::is_same_v<T, bool>) {
+    return data[at] != 0;
+  } else {
+    return reinterpret_cast<const T*>(data)[at];
+  }
+}
+
+template <class T, class Formula, size_t... kOperand>
+void apply_formula(char* const* data, unsigned repeats, int64_t count,
+                   std::index_sequence<kOperand...>) {
+  const char* const inputs[] = {data[kOperand + 1]...};
+  const int64_t moves[] = {repeats >> (kOperand + 1) & 1 ? 0 : -1 ...};
+  auto* out = reinterpret_cast<std::conditional_t<Formula::compares, bool, T>*>(data[0]);
+  int64_t at = 0;
+  if constexpr (sizeof(T) == 1) {
+    // Masks are combined often enough to deserve a loop that the compiler can vectorise.
+    for (; at + kRepeatBytes <= count; at += kRepeatBytes) {
+      bool block[kRepeatBytes];
+      for (int i = 0; i < kRepeatBytes; ++i)
+        block[i] = Formula::template apply<T>((inputs[kOperand][(at & moves[kOperand]) + i] != 0)...);
+      __builtin_memcpy(out + at, block, sizeof block);
+    }
+  }
+  for (; at < count; ++at)
+    out[at] = Formula::template apply<T>(
+        read_operand<T, Formula::masks >> kOperand & 1>(inputs[kOperand], at & moves[kOperand])...);
+}
+
+template <class T, class Formula>
+void formula_loop(char* const* data, unsigned repeats, int64_t count) {
+  apply_formula<T, Formula>(data, repeats, count, std::make_index_sequence<Formula::arity>());
+}
+
+}  // namespace backlit::scalar

@@ -1,0 +1,50 @@
+// Applies a generated formula to float32 or float64 memory, a vector at a time.
+#pragma once
+
+#include <utility>
+
+#include "kernels/loop.h"
+#include "kernels/vector/math.h"
+
+namespace backlit::BACKLIT_LEVEL {
+
+template <class V>
+BACKLIT_INLINE V constant(double value) {
+  return splat(static_cast<Element<V>>(value));
+}
+
+template <class T, bool kIsMask>
+BACKLIT_INLINE auto read_operand(const char* data, int64_t at, int64_t count) {
+  if constexpr (kIsMask) {
+    return load_mask<T>(reinterpret_cast<const bool*>(data) + at, count);
+  } else {
+    return load_up_to(reinterpret_cast<const T*>(data) + at, count);
+  }
+}
+
+template <class T, class Formula, size_t... kOperand>
+BACKLIT_INLINE void apply_formula(char* const* data, unsigned repeats, int64_t count,
+                                  std::index_sequence<kOperand...>) {
+  char* const out = data[0];
+  const char* const inputs[] = {data[kOperand + 1]...};
+  const int64_t moves[] = {repeats >> (kOperand + 1) & 1 ? 0 : -1 ...};
+  const auto step = [&](int64_t at, int64_t size) __attribute__((always_inline)) {
+    const auto result = Formula::template apply<Vec<T>>(
+        read_operand<T, Formula::masks >> kOperand & 1>(inputs[kOperand], at & moves[kOperand], size)...);
+    if constexpr (std::is_same_v<decltype(result), const Vec<T>>) {
+      store_up_to(reinterpret_cast<T*>(out) + at, result, size);
+    } else {
+      store_mask<T>(reinterpret_cast<bool*>(out) + at, result, size);
+    }
+  };
+  int64_t at = 0;
+  for (; at + lanes<T> <= count; at += lanes<T>) step(at, lanes<T>);
+  if (at < count) step(at, (count - at) % lanes<T>);
+}
+
+template <class T, class Formula>
+void formula_loop(char* const* data, unsigned repeats, int64_t count) {
+  apply_formula<T, Formula>(data, repeats, count, std::make_index_sequence<Formula::arity>());
+}
+
+}  // namespace backlit::BACKLIT_LEVEL

@@ -1,0 +1,152 @@
+// Making, filling, copying and casting tensors.
+#include "kernels/convert.h"
+#include "operators/layout.h"
+#include "operators/prelude.h"
+
+namespace backlit {
+
+void copy_values(Tensor& target, const Tensor& source) {
+  if (target.numel <= 4096 && target.numel == source.numel && target.contiguous && source.contiguous)
+    return converter(target.dtype, source.dtype)({target.bytes(), 0, item_size(target.dtype)},
+                                                 {source.bytes(), 0, item_size(source.dtype)}, 1,
+                                                 target.numel);
+  const Strided to = strided(target), from = strided(source, target.shape);
+  const Dims shape = target.shape;
+  const WithoutGil released(target.numel);
+  copy_strided(shape, to, from);
+}
+
+void fill_values(Tensor& target, PyObject* number) {
+  alignas(16) char element[16];
+  store_number(element, target.dtype, number);
+  if (target.numel <= 4096 && target.contiguous)
+    return converter(target.dtype, target.dtype)({target.bytes(), 0, item_size(target.dtype)},
+                                                 {element, 0, 0}, 1, target.numel);
+  const Strided to = strided(target), from{element, target.dtype, Dims(target.ndim(), 0)};
+  const Dims shape = target.shape;
+  const WithoutGil released(target.numel);
+  copy_strided(shape, to, from);
+}
+
+TensorRef packed(const Tensor& tensor, DType dtype) {
+  if (tensor.contiguous && tensor.dtype == dtype) return const_cast<Tensor*>(&tensor);
+  TensorRef copy = empty(tensor.shape, dtype);
+  copy_values(*copy, tensor);
+  return copy;
+}
+
+namespace {
+
+// _new(like, size, stride, value, dtype, device)
+Ref allocate_new(const Operator&, Args args) {
+  const Tensor* like = args.optional_tensor(0);
+  const DType dtype = args.dtype(4, like ? like->dtype : default_dtype);
+  const Device device = like && !args.given(5) ? like->device() : parse_device(args[5]);
+  if (args.given(3)) check_fits(args[3], dtype);
+  if (!args.given(2)) return empty(args.dims(1), dtype, device);
+  return empty_strided(args.dims(1), args.dims(2), dtype, device);
+}
+
+void compute_new(const Operator&, Args args, PyObject* out) {
+  if (args.given(3)) fill_values(as_tensor(out), args[3]);
+}
+
+// _arange(count, start, step, dtype, device)
+Ref allocate_range(const Operator&, Args args) {
+  return empty({args.integer(0)}, args.dtype(3, default_dtype), parse_device(args[4]));
+}
+
+template <class T>
+void fill_range(Tensor& out, DType dtype, Args args) {
+  T start, step;
+  store_number(&start, dtype, args[1]);
+  store_number(&step, dtype, args[2]);
+  Staged stage(out, dtype);
+  T* values = stage->data<T>();
+  for (int64_t i = 0, count = out.numel; i < count; ++i) values[i] = start + step * i;
+  stage.finish();
+}
+
+void compute_range(const Operator&, Args args, PyObject* out) {
+  PyLong_Check(args[1]) && PyLong_Check(args[2])
+      ? fill_range<int64_t>(as_tensor(out), DType::int64, args)
+      : fill_range<double>(as_tensor(out), DType::float64, args);
+}
+
+Ref allocate_fill(const Operator&, Args args) {
+  if (args.size > 1 && !is_tensor(args[1])) check_fits(args[1], args.tensor(0).dtype);
+  if (args.size > 1 && is_tensor(args[1]) && args.tensor(1).ndim())
+    fail("fill_ only supports 0-dimension value tensor but got tensor with ", args.tensor(1).ndim(),
+         " dimensions.");
+  return args[0];
+}
+
+void compute_fill(const Operator&, Args args, PyObject* out) {
+  fill_values(as_tensor(out), args.size == 1       ? box(0)
+                              : is_tensor(args[1]) ? item_of(args.tensor(1))
+                                                   : Ref(args[1]));
+}
+
+void warn_if_dropping_imaginary(DType to, DType from) {
+  if (is_complex(from) && !is_complex(to) && to != DType::boolean)
+    succeeded(PyErr_WarnEx(PyExc_UserWarning,
+                           "Casting complex values to real discards the imaginary part", 1));
+}
+
+Ref allocate_copy(const Operator&, Args args) {
+  const Tensor &target = args.tensor(0), &source = args.tensor(1);
+  warn_if_dropping_imaginary(target.dtype, source.dtype);
+  if (!broadcasts_to(source.shape, target.shape)) {
+    Dims shape = target.shape;
+    broadcast_into(shape, source.shape);
+    fail("output with shape ", target.shape, " doesn't match the broadcast shape ", shape);
+  }
+  check_writable(target);
+  check_no_partial_overlap(target, source);
+  return args[0];
+}
+
+TensorRef empty_in_format(const Tensor& input, PyObject* format, DType dtype, Device device) {
+  static PyObject* const contiguous_format = find_hook("contiguous_format").release();
+  if (format == contiguous_format) return empty(input.shape, dtype, device);
+  const Ref strides = format == Py_None ? Ref(format) : hook("strides_in_format", input.shape, format);
+  if (strides == Py_None) return empty_like(input, dtype, device);
+  return empty_strided(input.shape, unbox_dims(strides), dtype, device);
+}
+
+Ref allocate_clone(const Operator&, Args args) {
+  const Tensor& input = args.tensor(0);
+  return empty_in_format(input, args[1], input.dtype, input.device());
+}
+
+// _to_copy(input, dtype, device, memory_format)
+Ref allocate_cast(const Operator&, Args args) {
+  const Tensor& input = args.tensor(0);
+  const DType dtype = args.dtype(1, input.dtype);
+  warn_if_dropping_imaginary(dtype, input.dtype);
+  return empty_in_format(input, args[3], dtype, args.given(2) ? parse_device(args[2]) : input.device());
+}
+
+template <int kSource>
+void compute_copy(const Operator&, Args args, PyObject* out) {
+  copy_values(as_tensor(out), args.tensor(kSource));
+}
+
+// The commonest form of `to`; the rest are written in Python.
+Ref to_dtype(const Operator&, Args args) {
+  const DType dtype = args.dtype(1, default_dtype);
+  return args.tensor(0).dtype == dtype ? Ref(args[0]) : call<"_to_copy">(args[0], dtype);
+}
+
+const RegisterKernel kernels[] = {
+    {"_new", {allocate_new, compute_new}},
+    {"_arange", {allocate_range, compute_range}},
+    {"fill_", {allocate_fill, compute_fill, true}},
+    {"copy_", {allocate_copy, compute_copy<1>, true}},
+    {"clone", {allocate_clone, compute_copy<0>}},
+    {"_to_copy", {allocate_cast, compute_copy<0>}},
+    {"to", {to_dtype}},
+};
+
+}  // namespace
+}  // namespace backlit

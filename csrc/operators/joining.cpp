@@ -1,0 +1,86 @@
+// cat and stack.
+#include "kernels/convert.h"
+#include "operators/layout.h"
+#include "operators/prelude.h"
+
+namespace backlit {
+namespace {
+
+// For old programs' sake, a tensor of shape (0,) joins any others.
+bool is_skipped(const Tensor& tensor) { return tensor.ndim() == 1 && tensor.numel == 0; }
+
+TensorRef empty_for(std::span<PyObject*> tensors, const Dims& shape) {
+  DType dtype = as_tensor(tensors[0]).dtype;
+  Device device = nullptr;
+  for (PyObject* item : tensors) {
+    dtype = promote_types(dtype, as_tensor(item).dtype);
+    if (!device) device = as_tensor(item).device();
+  }
+  return empty(shape, dtype, device);
+}
+
+Ref allocate_cat(const Operator&, Args args) {
+  const auto tensors = args.tensors(0);
+  if (tensors.empty()) fail_as(PyExc_ValueError, "cat(): expected a non-empty list of Tensors");
+  Dims shape{0};
+  int dim = -1;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& tensor = as_tensor(tensors[i]);
+    if (tensor.ndim() == 0) fail("zero-dimensional tensor (at position ", i, ") cannot be concatenated");
+    if (is_skipped(tensor)) continue;
+    if (dim < 0) {
+      dim = wrap_dim(args.integer(1), tensor.ndim());
+      shape = tensor.shape;
+      continue;
+    }
+    if (tensor.ndim() != shape.size())
+      fail("Tensors must have same number of dimensions: got ", shape.size(), " and ", tensor.ndim());
+    for (int d = 0; d < shape.size(); ++d)
+      if (d != dim && tensor.shape[d] != shape[d])
+        fail("Sizes of tensors must match except in dimension ", dim, ". Expected size ", shape[d],
+             " but got size ", tensor.shape[d], " for tensor number ", i, " in the list.");
+    if (__builtin_add_overflow(shape[dim], tensor.shape[dim], &shape[dim]))
+      fail("cat(): the joined size overflows in dimension ", dim);
+  }
+  return empty_for(tensors, shape);
+}
+
+Ref allocate_stack(const Operator&, Args args) {
+  const auto tensors = args.tensors(0);
+  if (tensors.empty()) fail("stack expects a non-empty TensorList");
+  Dims shape = as_tensor(tensors[0]).shape;
+  const int dim = wrap_dim(args.integer(1), shape.size() + 1);
+  for (size_t i = 1; i < tensors.size(); ++i)
+    if (as_tensor(tensors[i]).shape != shape)
+      fail("stack expects each tensor to be equal size, but got ", shape, " at entry 0 and ",
+           as_tensor(tensors[i]).shape, " at entry ", i);
+  shape.insert(dim, tensors.size());
+  return empty_for(tensors, shape);
+}
+
+void compute(const Operator&, Args args, PyObject* result) {
+  const Tensor& out = as_tensor(result);
+  if (out.numel == 0) return;
+  const int dim = wrap_dim(args.integer(1), out.ndim());
+  Strided target = strided(out);
+  const bool stacking = as_tensor(args.tensors(0)[0]).ndim() < out.ndim() &&
+                        !is_skipped(as_tensor(args.tensors(0)[0]));
+  if (stacking) target.strides.erase(dim);
+  for (PyObject* item : args.tensors(0)) {
+    const Tensor& tensor = as_tensor(item);
+    if (tensor.numel == 0) continue;
+    const Dims shape = tensor.shape;
+    const Strided source = strided(tensor);
+    const WithoutGil released(tensor.numel);
+    copy_strided(shape, target, source);
+    target.data += (stacking ? 1 : shape[dim]) * out.strides[dim] * item_size(out.dtype);
+  }
+}
+
+const RegisterKernel kernels[] = {
+    {"cat", {allocate_cat, compute}},
+    {"stack", {allocate_stack, compute}},
+};
+
+}  // namespace
+}  // namespace backlit

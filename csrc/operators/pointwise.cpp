@@ -1,0 +1,184 @@
+// The kernel that all pointwise operators share: promotion, broadcasting and the output's layout.
+#include "operators/pointwise.h"
+
+#include "operators/layout.h"
+#include "operators/prelude.h"
+
+namespace backlit {
+namespace {
+
+using Result = Formula::Result;
+
+// Up to here one thread is fastest, and the tiles would only add cost.
+constexpr int64_t kSmall = 32768;
+
+bool is_mask(const Operator& op, int i) { return op.formula->masks >> i & 1; }
+
+DType promoted_type(const Operator& op, Args args) {
+  Promotion promotion;
+  for (int i = 0; i < args.size; ++i) {
+    if (is_mask(op, i)) {
+      if (is_tensor(args[i]) && args.tensor(i).dtype > DType::uint8)
+        fail(op.name, " expected its mask or condition to be a boolean tensor, but got a tensor ",
+             "with dtype ", args.tensor(i).dtype);
+    } else if (op.parameters[i].kind != Kind::real && (i == 0 || op.formula->result != Result::first)) {
+      promotion.add(args[i]);
+    }
+  }
+  const DType dtype = promotion.result();
+  const Result result = op.formula->result;
+  const bool to_float = result == Result::to_float || result == Result::float_real;
+  return to_float && !is_differentiable(dtype) ? default_dtype : dtype;
+}
+
+// The dtype that the operands are brought to.
+inline DType operand_type(const Operator& op, Args args) {
+  // Nearly always, they are real numbers and tensors of one floating type.
+  const Tensor* first = nullptr;
+  for (int i = 0; i < args.size; ++i) {
+    PyObject* value = args[i];
+    if (PyFloat_CheckExact(value) || PyLong_CheckExact(value)) continue;
+    if (!is_tensor(value) || (first && first->dtype != as_tensor(value).dtype))
+      return promoted_type(op, args);
+    first = &as_tensor(value);
+  }
+  const bool plain = first && is_floating(first->dtype) && !op.formula->masks;
+  return plain ? first->dtype : promoted_type(op, args);
+}
+
+DType result_type(const Operator& op, DType operands) {
+  const Result result = op.formula->result;
+  if (result == Result::boolean) return DType::boolean;
+  return result >= Result::real ? real_type(operands) : operands;
+}
+
+struct TypedLoop {
+  Loop loop;
+  DType dtype;
+};
+
+TypedLoop loop_for(const Operator& op, DType dtype) {
+  const Formula& formula = *op.formula;
+  TypedLoop chosen;
+  if (is_floating(dtype)) {
+    chosen = {formula.real ? formula.real()[dtype == DType::float64] : nullptr, compute_type(dtype)};
+  } else if (is_complex(dtype)) {
+    chosen = {formula.complex, DType::complex128};
+  } else {
+    chosen = dtype == DType::boolean ? TypedLoop{formula.boolean, dtype}
+                                     : TypedLoop{formula.integer, DType::int64};
+  }
+  if (!chosen.loop) [[unlikely]]
+    hook("unsupported_dtype", op, Piece(dtype).text.c_str());
+  return chosen;
+}
+
+Ref check_target(const Operator& op, Args args, const Dims& shape, DType dtype) {
+  Tensor& target = args.tensor(0);
+  if (shape != target.shape)
+    fail("output with shape ", target.shape, " doesn't match the broadcast shape ", shape);
+  if (category(dtype) > category(target.dtype))
+    fail("result type ", dtype, " can't be cast to the desired output type ", target.dtype);
+  check_writable(target);
+  for (int i = 1; i < args.size; ++i)
+    if (const Tensor* operand = args.optional_tensor(i)) check_no_partial_overlap(target, *operand);
+  return &target;
+}
+
+Ref allocate(const Operator& op, Args args) {
+  const DType operands = operand_type(op, args);
+  if (!is_floating(operands) || !op.formula->real) loop_for(op, operands);
+  Dims shape;
+  Device device = nullptr;
+  bool contiguous = true;
+  for (int i = 0; i < args.size; ++i) {
+    const Tensor* tensor = args.optional_tensor(i);
+    if (!tensor) {
+      if (op.formula->result == Result::first) check_fits(args[i], operands);
+      continue;
+    }
+    shape.empty() ? void(shape = tensor->shape) : broadcast_into(shape, tensor->shape);
+    contiguous &= tensor->contiguous;
+    if (!device) device = tensor->device();
+  }
+  const DType dtype = result_type(op, operands);
+  if (op.mutates) return check_target(op, args, shape, dtype);
+  if (contiguous) return empty(shape, dtype, device);
+
+  SmallVector<Dims, 3> layouts;
+  for (int i = 0; i < args.size; ++i)
+    if (const Tensor* tensor = args.optional_tensor(i))
+      layouts.push_back(broadcast_strides(tensor->shape, tensor->strides, shape));
+  checked_numel(shape);
+  return empty_strided(shape, dense_strides(shape, layouts.data(), layouts.size()), dtype, device);
+}
+
+void compute(const Operator& op, Args args, PyObject* result) {
+  Tensor& out = as_tensor(result);
+  const DType promoted = operand_type(op, args);
+  const auto [loop, dtype] = loop_for(op, promoted);
+  const bool compares = op.formula->result == Result::boolean;
+
+  alignas(64) char repeated[kMaxOperands][kRepeatBytes];
+  char* data[kMaxOperands] = {out.bytes()};
+  DType types[kMaxOperands] = {compares ? DType::boolean : dtype};
+  unsigned repeats = 0;
+  bool direct = out.contiguous && out.dtype == types[0] && out.numel <= kSmall;
+  for (int i = 1; i <= args.size; ++i) {
+    types[i] = is_mask(op, i - 1) ? DType::boolean : dtype;
+    const Tensor* tensor = args.optional_tensor(i - 1);
+    if (!tensor) {
+      Ref number = args[i - 1];
+      if (compares && is_half(promoted)) {
+        store_number(repeated[i], promoted, number);
+        number = load_number(repeated[i], promoted);
+      }
+      store_number(repeated[i], types[i], number);
+    } else if (tensor->dtype == types[i] && tensor->numel == 1 && out.numel > 1) {
+      std::memcpy(repeated[i], tensor->bytes(), item_size(types[i]));
+    } else {
+      data[i] = tensor->bytes();
+      direct &= tensor->dtype == types[i] && tensor->contiguous && tensor->numel == out.numel;
+      continue;
+    }
+    data[i] = repeated[i];
+    if (out.numel > 1) repeat_element(repeated[i], item_size(types[i]));
+    repeats |= 1u << i;
+  }
+  if (direct) return loop(data, repeats, out.numel);
+
+  SmallVector<Strided, 4> operands{strided(out)};
+  for (int i = 1; i <= args.size; ++i)
+    operands.push_back(repeats >> i & 1 ? Strided{data[i], types[i], Dims(out.ndim(), 0)}
+                                        : strided(args.tensor(i - 1), out.shape));
+  const Dims shape = out.shape;
+  const WithoutGil released(out.numel);
+  run_pointwise(loop, shape, {operands.begin(), operands.end()}, types);
+}
+
+const RegisterKernel kernel("pointwise", {allocate, compute, true});
+
+}  // namespace
+
+const Operator& fused_operator(const char* name, const Formula& formula, int arity) {
+  Operator& op = new_operator(name);
+  op.kernel = {allocate, compute};
+  op.formula = &formula;
+  op.positional = arity;
+  for (int i = 0; i < arity; ++i) {
+    op.parameters.push_back({.kind = Kind::operand, .optional = false});
+    op.tensor_parameters.push_back(i);
+  }
+  return op;
+}
+
+Ref try_fused(const Operator& op, PyObject* const* values) {
+  if (thread_state.grad_enabled || thread_state.interceptors) return nullptr;
+  const Args args{values, op.positional};
+  for (int i = 0; i < args.size; ++i)
+    if (const Tensor* tensor = args.optional_tensor(i))
+      if (tensor->storage->hollow || is_complex(tensor->dtype)) return nullptr;
+  return run_recorded(op, args);
+}
+
+}  // namespace backlit

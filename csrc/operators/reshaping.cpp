@@ -1,0 +1,152 @@
+// The hot composites that choose between a view, a copy and the tensor itself.
+#include "operators/layout.h"
+#include "operators/prelude.h"
+
+namespace backlit {
+namespace {
+
+TensorRef contiguous_copy(Tensor& input) {
+  static PyObject* const format = find_hook("contiguous_format").release();
+  return call<"clone", "memory_format">(input, format);
+}
+
+Ref reshaped(Tensor& input, const Dims& size) {
+  if (input.contiguous) return call<"view">(input, size);
+  const Dims shape = infer_shape(size, input.numel);
+  if (Dims strides; find_view_strides(input, shape, strides))
+    return call<"_reshape_alias">(input, shape);
+  return call<"_unsafe_view">(contiguous_copy(input), shape);
+}
+
+Ref reshape(const Operator&, Args args) { return reshaped(args.tensor(0), args.dims(1)); }
+
+Ref flatten(const Operator&, Args args) {
+  Tensor& input = args.tensor(0);
+  const int first = wrap_dim(args.integer(1), input.ndim()), last = wrap_dim(args.integer(2), input.ndim());
+  if (first > last) fail("flatten() has invalid args: start_dim cannot come after end_dim");
+  if (input.ndim() == 0) return reshaped(input, {1});
+  if (first == last) return &input;
+  Dims shape = input.shape;
+  for (int dim = last; dim > first; --dim) {
+    shape[dim - 1] *= shape[dim];
+    shape.erase(dim);
+  }
+  return reshaped(input, shape);
+}
+
+Ref contiguous(const Operator&, Args args) {
+  if (args.given(1)) return nullptr;
+  return args.tensor(0).contiguous ? Ref(args[0]) : contiguous_copy(args.tensor(0));
+}
+
+Ref chunk(const Operator&, Args args) {
+  Tensor& input = args.tensor(0);
+  const int64_t chunks = args.integer(1);
+  if (input.ndim() == 0) fail("chunk expects at least a 1-dimensional tensor");
+  if (chunks <= 0) fail("chunk expects `chunks` to be greater than 0, got: ", chunks);
+  const int64_t total = input.shape[wrap_dim(args.integer(2), input.ndim())];
+  if (total == 0) return call_object<"split_with_sizes">(input, Dims(chunks, 0), args[2]);
+  return call_object<"split">(input, (total - 1) / chunks + 1, args[2]);
+}
+
+Ref narrow(const Operator&, Args args) {
+  Tensor& input = args.tensor(0);
+  if (input.ndim() == 0) fail("narrow() cannot be applied to a 0-dim tensor.");
+  const int64_t size = input.shape[wrap_dim(args.integer(1), input.ndim())], length = args.integer(3);
+  int64_t start = args.integer(2);
+  if (length < 0) fail("narrow(): length must be non-negative, but got ", length);
+  if (start < -size || start > size)
+    fail_as(PyExc_IndexError, "start out of range (expected to be in range of [", -size, ", ", size,
+            "], but got ", start, ")");
+  if (start < 0) start += size;
+  if (length > size - start)
+    fail("start (", start, ") + length (", length, ") exceeds dimension size (", size, ").");
+  return call<"_slice">(input, args[1], start, start + length, 1);
+}
+
+Ref sum_to_size(const Operator&, Args args) {
+  TensorRef input = &args.tensor(0);
+  const Dims shape = args.dims(1);
+  if (!broadcasts_to(shape, input->shape))
+    fail("size ", shape, " is not expandable to size ", input->shape, ".");
+  if (shape.empty() && input->ndim()) return call<"sum">(input);
+  const int added = input->ndim() - shape.size();
+  Dims dims;
+  for (int dim = 0; dim < input->ndim(); ++dim)
+    if (dim < added || shape[dim - added] != input->shape[dim]) dims.push_back(dim);
+  if (dims.empty()) return input;
+  const bool only_leading = dims.size() == added;
+  input = call<"sum">(input, dims, !only_leading);
+  return added && !only_leading ? call<"view">(input, shape) : input;
+}
+
+// These two do nothing to a real tensor; their definitions serve complex ones.
+Ref unless_complex(const Operator&, Args args) {
+  return is_complex(args.tensor(0).dtype) ? nullptr : args[0];
+}
+
+// Joins the gradients of the pieces of a split, with zeros for those that have none.
+Ref join_pieces(const Operator&, Args args) {
+  const auto grads = args.tensors(0);
+  Dims shape = args.dims(1);
+  const int dim = wrap_dim(args.integer(2), shape.size());
+  const Dims sizes = args.dims(3);
+  const auto model = std::ranges::find_if(grads, is_tensor);
+  if (model == grads.end() || shape.empty()) fail("_join_pieces needs a piece and a dimension");
+  SmallVector<Ref, 4> pieces;
+  int64_t left = shape[dim];
+  for (PyObject* grad : grads) {
+    // One size stands for all pieces but the last; none, for pieces that lack the dimension.
+    shape[dim] = sizes.empty() ? 1 : std::min(left, sizes[std::min(pieces.size(), sizes.size() - 1)]);
+    left -= shape[dim];
+    pieces.push_back(grad == Py_None ? call<"_new">(*model, shape, nullptr, 0)
+                     : sizes.empty() ? call<"unsqueeze">(grad, dim)
+                                     : TensorRef(&as_tensor(grad)));
+  }
+  return call<"cat">(pieces, dim);
+}
+
+// The reverse: cuts the gradient of `cat` into one for each of its inputs.
+Ref cut_pieces(const Operator&, Args args) {
+  Tensor& grad = args.tensor(0);
+  const int dim = wrap_dim(args.integer(2), grad.ndim());
+  SmallVector<Ref, 4> pieces;
+  int64_t start = 0;
+  const Ref shapes = steal(PySequence_Tuple(args[1]));
+  for (PyObject* shape : items_of(shapes)) {
+    if (succeeded(PyObject_Length(shape)) != grad.ndim()) {
+      pieces.push_back(call<"_new">(grad, shape, nullptr, 0));
+      continue;
+    }
+    TensorRef piece = call<"narrow">(grad, dim, start, steal(PySequence_GetItem(shape, dim)));
+    start += piece->shape[dim];
+    pieces.push_back(std::move(piece));
+  }
+  return box(pieces);
+}
+
+// The same for `stack`. Unlike unbind's, these views may be edited in place.
+Ref unstack(const Operator&, Args args) {
+  Tensor& grad = args.tensor(0);
+  if (grad.ndim() == 0) fail("_unstack needs a dimension");
+  SmallVector<Ref, 4> pieces;
+  for (int64_t i = 0; i < grad.shape[wrap_dim(args.integer(1), grad.ndim())]; ++i)
+    pieces.push_back(call<"select">(grad, args[1], i));
+  return box(pieces);
+}
+
+const RegisterKernel kernels[] = {
+    {"reshape", {reshape}},
+    {"flatten", {flatten}},
+    {"contiguous", {contiguous}},
+    {"chunk", {chunk}},
+    {"narrow", {narrow}},
+    {"sum_to_size", {sum_to_size}},
+    {"unless_complex", {unless_complex}},
+    {"_join_pieces", {join_pieces}},
+    {"_cut_pieces", {cut_pieces}},
+    {"_unstack", {unstack}},
+};
+
+}  // namespace
+}  // namespace backlit

@@ -1,0 +1,136 @@
+// The engine, the thread's modes, and what nodes written in Python are built from.
+#include "autograd/accumulator.h"
+#include "autograd/engine.h"
+#include "autograd/history.h"
+#include "dispatch/thread_state.h"
+#include "python/bindings.h"
+#include "python/properties.h"
+
+namespace backlit {
+namespace {
+
+// Each item is a tensor, or a pair of a node and an output number.
+SmallVector<Edge, 4> to_edges(nb::handle items) {
+  SmallVector<Edge, 4> edges;
+  for (nb::handle item : items) {
+    if (is_tensor(item.ptr())) {
+      edges.push_back(gradient_edge(as_tensor(item.ptr())));
+    } else {
+      edges.push_back({&nb::cast<Node&>(item[0]), nb::cast<uint32_t>(item[1])});
+    }
+    const Edge& edge = edges.back();
+    if (!edge.node || edge.index >= static_cast<uint32_t>(edge.node->outputs.size()))
+      fail("element ", edges.size() - 1, " of tensors does not require grad and does not have a grad_fn");
+  }
+  return edges;
+}
+
+Ref run_backward(nb::handle outputs, nb::handle grads, nb::handle inputs, bool keep_graph,
+                 bool create_graph, bool accumulate) {
+  const auto roots = to_edges(outputs), targets = to_edges(inputs);
+  const Gradients seeds = unbox_gradients(grads.ptr(), roots.size());
+  Pass pass({roots.begin(), roots.end()}, {targets.begin(), targets.end()},
+            {keep_graph, create_graph, accumulate});
+  return box(pass.run(seeds));
+}
+
+Pass& running_pass() {
+  if (!Pass::current()) fail("this can only be called during the backward pass");
+  return *Pass::current();
+}
+
+void check_unfinished(const Node& node) {
+  if (node.kind != Node::Kind::python || !node.saved.empty()) fail("this node is already complete");
+}
+
+void connect(Node& node, nb::handle tensors) {
+  check_unfinished(node);
+  if (!node.outputs.empty()) fail("a node's edges must come before its outputs");
+  for (nb::handle tensor : tensors) node.add_edge(gradient_edge(nb::cast<Tensor&>(tensor)));
+}
+
+// Makes `result` the node's next output. `edited_edge` is that of the input it was, if it is one.
+void adopt(Node& node, Ref result, bool differentiable, int edited_edge) {
+  check_unfinished(node);
+  if (!is_tensor(result)) return void(node.outputs.emplace_back());
+  Tensor& tensor = as_tensor(result);
+  if (edited_edge >= node.edges.size()) fail("the node has no edge ", edited_edge);
+  if (edited_edge >= 0 && differentiable) check_may_record_edit(tensor);
+  const uint32_t index = node.add_output(tensor);
+  node.outputs.back().differentiable = differentiable;
+  if (!differentiable) return;
+  tensor.ensure_extras();
+  if (edited_edge >= 0) return rebase_history(tensor, node, index, edited_edge);
+  tensor.grad_fn = &node;
+  tensor.output_index = index;
+  tensor.origin = node.origin;
+  tensor.history_version = tensor.version->count;
+  if (tensor.base) tensor.view_kind = ViewKind::from_function;
+}
+
+void save(Node& node, nb::handle tensors) {
+  check_unfinished(node);
+  SmallVector<Saved, 2> all;
+  for (nb::handle item : tensors) {
+    Saved& saved = all.emplace_back();
+    if (item.is_none()) continue;
+    Tensor& tensor = nb::cast<Tensor&>(item);
+    const bool is_output = tensor.grad_fn == &node || (node.wrapper && tensor.base &&
+                                                       tensor.base->grad_fn == node.wrapper);
+    is_output ? saved.keep_output(tensor, tensor.output_index) : saved.keep_input(&tensor);
+  }
+  node.saved = std::move(all);
+}
+
+// Binds `get_NAME()` and `set_NAME(value)`, which returns the value before.
+template <bool ThreadState::* kField>
+void bind_flag(nb::module_& module, const std::string& name) {
+  module.def(("get_" + name).c_str(), [] { return thread_state.*kField; });
+  module.def(("set_" + name).c_str(), [](bool value) { return std::exchange(thread_state.*kField, value); });
+}
+
+// The same for an object.
+template <PyObject* ThreadState::* kField>
+void bind_object(nb::module_& module, const std::string& name) {
+  module.def(("get_" + name).c_str(), [] { return box(thread_state.*kField); });
+  module.def(
+      ("set_" + name).c_str(),
+      [](Ref value) { return Ref::adopt(std::exchange(thread_state.*kField, Py_XNewRef(unless_none(value)))); },
+      nullable());
+}
+
+}  // namespace
+
+void bind_autograd(nb::module_& module) {
+  module.def("run_backward", run_backward);
+  module.def("current_pass", [] { return Pass::current() ? Pass::current()->id : -1; });
+  module.def("pass_keeps_graph", [] { return running_pass().options.keep_graph; });
+  module.def("pass_will_reach", [](Node& node) { return running_pass().will_reach(node); });
+  module.def("pass_is_partial", [] { return running_pass().is_partial(); });
+  module.def("queue_callback", [](Ref callback) { running_pass().callbacks.push_back(callback); });
+  module.def("gradient_edge", [](Tensor& tensor) {
+    const Edge edge = gradient_edge(tensor);
+    return tuple_of(edge.node, edge.index);
+  });
+  module.def("set_retains_grad", [](Tensor& tensor) { tensor.retains_grad = true; });
+  module.def("note_fill", [](Tensor& tensor, bool afresh) {
+    if (tensor.grad) note_fill(tensor, afresh);
+  });
+  module.def("check_may_record_edit", check_may_record_edit);
+  module.def("here", [] { return Origin::here().to_python(); });
+
+  module.def("connect", connect);
+  module.def("adopt", adopt, nb::arg(), nullable(), nb::arg(), nb::arg());
+  module.def("save", save);
+
+  bind_flag<&ThreadState::grad_enabled>(module, "grad_enabled");
+  bind_flag<&ThreadState::inference_mode>(module, "inference_mode");
+  bind_flag<&ThreadState::in_backward>(module, "in_backward");
+  bind_flag<&ThreadState::forward_mode>(module, "forward_mode");
+  bind_flag<&ThreadState::overrides_enabled>(module, "overrides_enabled");
+  bind_object<&ThreadState::interceptors>(module, "interceptors");
+  bind_object<&ThreadState::supervisor>(module, "supervisor");
+  bind_object<&ThreadState::pack>(module, "pack");
+}
+
+}  // namespace backlit

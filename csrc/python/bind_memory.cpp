@@ -1,0 +1,122 @@
+// Making tensors from outside memory, and changing the memory of existing ones.
+#include "autograd/history.h"
+#include "kernels/memory.h"
+#include "operators/layout.h"
+#include "python/bindings.h"
+#include "python/slots.h"
+#include "python/surgery.h"
+#include "tensor/scalar.h"
+
+namespace backlit {
+namespace {
+
+Dims to_dims(nb::handle sequence) {
+  Dims dims;
+  for (nb::handle item : sequence) dims.push_back(nb::cast<int64_t>(item));
+  return dims;
+}
+
+DType to_dtype(nb::handle object) {
+  const auto dtype = parse_dtype(object.ptr());
+  if (!dtype) fail_as(PyExc_TypeError, "expected a dtype, but got ", object.ptr());
+  return *dtype;
+}
+
+// A tensor whose storage has no memory yet.
+TensorRef shell(nb::handle shape, nb::handle strides, nb::handle dtype, nb::handle device) {
+  TensorRef tensor = empty({0}, to_dtype(dtype));
+  tensor->shape = to_dims(shape);
+  tensor->strides = to_dims(strides);
+  if (tensor->shape.size() != tensor->strides.size()) fail("there must be a stride for each dimension");
+  tensor->layout_changed();
+  tensor->storage->device = parse_device(device.ptr());
+  return tensor;
+}
+
+TensorRef from_pointer(uintptr_t address, nb::handle shape, nb::handle strides, nb::handle dtype,
+                       nb::handle device, nb::handle owner, bool shared) {
+  TensorRef tensor = shell(shape, strides, dtype, device);
+  Storage& storage = *tensor->storage;
+  storage.owner = owner.ptr();
+  storage.data = reinterpret_cast<char*>(address);
+  storage.bytes = span_of(tensor->shape, tensor->strides) * item_size(tensor->dtype);
+  storage.shared = shared;
+  check_within_storage(*tensor);
+  tensor->origin = Origin::here();
+  return tensor;
+}
+
+TensorRef wrap(nb::handle payload, nb::handle shape, nb::handle strides, int64_t offset,
+               nb::handle dtype, nb::handle device) {
+  TensorRef tensor = shell(shape, strides, dtype, device);
+  tensor->offset = offset;
+  tensor->storage->hollow = true;
+  tensor->ensure_extras().payload = payload.ptr();
+  return tensor;
+}
+
+TensorRef as_subclass(nb::type_object type, Tensor& source) {
+  auto* subclass = reinterpret_cast<PyTypeObject*>(type.ptr());
+  if (!PyType_IsSubtype(subclass, tensor_type))
+    fail_as(PyExc_TypeError, "expected a subclass of Tensor, but got ", type.ptr());
+  TensorRef tensor = alias_of(source, subclass);
+  tensor->origin = source.origin;
+  tensor->cut = source.cut;
+  return tensor;
+}
+
+// Gives `tensor` the node of `source`, which must have been computed from it or for it.
+void take_history(Tensor& tensor, Tensor& source) {
+  const NodeRef node = grad_fn_of(source);
+  tensor.output_index = source.output_index;
+  tensor.history_version = tensor.version->count;
+  tensor.wants_grad = source.wants_grad;
+  if (source.base && source.base != &tensor && source.storage == tensor.storage) {
+    tensor.base = source.base;
+    tensor.view_kind = source.view_kind;
+  }
+  if (source.extras && source.extras->tangents) tensor.ensure_extras().tangents = source.extras->tangents;
+  tensor.grad_fn = node;
+}
+
+Ref promoted(nb::tuple operands) {
+  Promotion promotion;
+  for (PyObject* operand : items_of(operands.ptr())) {
+    const Ref value = is_tensor(operand) ? operand : to_plain_number(operand);
+    if (!value) fail_as(PyExc_TypeError, "expected a Tensor or a number, but got ", Py_TYPE(operand)->tp_name);
+    promotion.add(value);
+  }
+  return box(promotion.result());
+}
+
+}  // namespace
+
+void bind_memory(nb::module_& module) {
+  module.def("from_nested_lists", [](Ref data, Ref dtype) { return from_nested_lists(data, dtype); },
+             nullable(), nullable());
+  module.def("from_pointer", from_pointer);
+  module.def("wrap", wrap);
+  module.def("as_subclass", as_subclass);
+  module.def("take_memory", take_memory);
+  module.def("take_history", take_history);
+  module.def("grow_storage", grow_storage);
+  module.def("storage_bytes", storage_bytes);
+  module.def("storage_owner", [](Tensor& tensor) { return tensor.storage->owner; });
+  module.def("mark_shared", [](Tensor& tensor) { tensor.storage->shared = true; });
+  module.def("note_edit", [](Tensor& tensor) { note_edit(tensor, nullptr); });
+  module.def("note_cut", [](Tensor& tensor) { tensor.cut = Origin::here(nullptr, Reason::detached); });
+  module.def("result_type", promoted);
+  module.def("promote_types", [](nb::handle a, nb::handle b) { return box(promote_types(to_dtype(a), to_dtype(b))); });
+  module.def("dense_strides", [](Tensor& model) {
+    return box(model.is_dense() ? model.strides : dense_strides(model.shape, &model.strides, 1));
+  });
+  module.def("get_default_dtype", [] { return box(default_dtype); });
+  module.def("set_default_dtype", [](nb::handle dtype) { default_dtype = to_dtype(dtype); });
+  module.def("get_default_device", [] { return device_object(default_device); });
+  module.def("set_default_device", [](nb::handle device) { default_device = parse_device(device.ptr()); });
+  module.def("memory_use", [] { return tuple_of(memory_use().live, memory_use().peak, memory_use().cached); });
+  module.def("reset_peak_memory", [] { memory_use().peak = memory_use().live; });
+  module.def("empty_buffer_cache", empty_buffer_cache);
+}
+
+}  // namespace backlit

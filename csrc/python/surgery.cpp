@@ -1,0 +1,48 @@
+#include "python/surgery.h"
+
+#include "autograd/node.h"
+#include "dispatch/call.h"
+#include "operators/layout.h"
+#include "support/error.h"
+
+namespace backlit {
+
+void take_memory(Tensor& tensor, const Tensor& source) {
+  if (tensor.storage->hollow != source.storage->hollow)
+    fail("a tensor's memory cannot be replaced inside a function transform");
+  if (tensor.dtype != source.dtype || tensor.device() != source.device() || tensor.shape != source.shape)
+    tensor.accumulator = nullptr;
+  tensor.offset = source.offset;
+  tensor.shape = source.shape;
+  tensor.strides = source.strides;
+  tensor.dtype = source.dtype;
+  tensor.layout_changed();
+  Shared<Storage> before = std::exchange(tensor.storage, source.storage);
+  if (source.storage->hollow) tensor.extras->payload = source.extras->payload;
+  WithoutGil::retire(std::move(before));
+}
+
+TensorRef storage_bytes(const Tensor& tensor) {
+  if (tensor.storage->hollow) fail("a tensor inside a function transform has no storage of its own");
+  TensorRef bytes = with_layout(tensor, {tensor.storage->bytes}, {1}, 0);
+  bytes->dtype = DType::uint8;
+  bytes->version = new Version;
+  bytes->inference = false;
+  return bytes;
+}
+
+void grow_storage(Tensor& tensor, int64_t bytes) {
+  const TensorRef before = storage_bytes(tensor);
+  Storage& storage = *before->storage;
+  if (bytes <= storage.bytes) return;
+  if (storage.shared)
+    fail("Trying to resize storage that is not resizable: NumPy or DLPack shares its memory");
+  const TensorRef larger = empty({bytes}, DType::uint8, storage.device);
+  call<"copy_">(with_layout(*larger, before->shape, {1}, 0), before);
+  std::swap(storage.data, larger->storage->data);
+  std::swap(storage.bytes, larger->storage->bytes);
+  std::swap(storage.owner, larger->storage->owner);
+  WithoutGil::retire(larger->storage);
+}
+
+}  // namespace backlit

@@ -1,0 +1,17 @@
+// Changing what memory an existing tensor stands for.
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace backlit {
+
+// Gives `tensor` the storage, layout and dtype of `source`. Its history and version stay.
+void take_memory(Tensor& tensor, const Tensor& source);
+
+// Moves a storage to a larger block, for every tensor that shares it.
+void grow_storage(Tensor& tensor, int64_t bytes);
+
+// All of a tensor's storage, as uint8.
+TensorRef storage_bytes(const Tensor& tensor);
+
+}  // namespace backlit

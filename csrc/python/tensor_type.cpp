@@ -1,0 +1,257 @@
+// The class `Tensor`: its attributes and queries. Its operators are added from the table.
+#include <structmember.h>
+
+#include "autograd/history.h"
+#include "dispatch/call.h"
+#include "dispatch/thread_state.h"
+#include "python/properties.h"
+#include "python/slots.h"
+#include "python/surgery.h"
+#include "tensor/scalar.h"
+
+namespace backlit {
+namespace {
+
+Ref shape_of(Tensor& tensor) {
+  static auto* const size_type = reinterpret_cast<PyTypeObject*>(find_hook("Size").release());
+  Ref size = steal(size_type->tp_alloc(size_type, tensor.ndim()));
+  for (int i = 0; i < PyTuple_GET_SIZE(size.get()); ++i)
+    PyTuple_SET_ITEM(size.get(), i, box(tensor.shape[i]).release());
+  return size;
+}
+
+int dim_argument(const Tensor& tensor, PyObject* given) {
+  const int64_t dim = PyNumber_AsSsize_t(given, PyExc_IndexError);
+  if (dim == -1 && PyErr_Occurred()) throw PythonError{};
+  if (tensor.ndim() == 0)
+    fail_as(PyExc_IndexError, "Dimension specified as ", dim, " but tensor has no dimensions");
+  return wrap_dim(dim, tensor.ndim());
+}
+
+Ref size(Tensor& tensor, PyObject* dim) {
+  return dim == Py_None ? shape_of(tensor) : box(tensor.shape[dim_argument(tensor, dim)]);
+}
+
+Ref stride(Tensor& tensor, PyObject* dim) {
+  return dim == Py_None ? box(tensor.strides) : box(tensor.strides[dim_argument(tensor, dim)]);
+}
+
+Ref has_format(Tensor& tensor, PyObject* format) {
+  return format == Py_None ? box(tensor.contiguous) : hook("is_in_format", tensor, format);
+}
+
+void set_requires_grad(Tensor& tensor, PyObject* value) {
+  if (!PyBool_Check(value)) fail("requires_grad must be a bool, but got ", value);
+  if (grad_fn_of(tensor)) {
+    if (value == Py_True) return;
+    fail_explained("non_leaf_flag",
+                   "you can only change requires_grad flags of leaf variables. For a copy of this "
+                   "one with no history, use detach().",
+                   tensor);
+  }
+  if (value == Py_True && !is_differentiable(tensor.dtype))
+    fail("only Tensors of floating point and complex dtype can require gradients, but this one is ",
+         box(tensor.dtype).get());
+  if (value == Py_True && tensor.inference && !thread_state.inference_mode)
+    fail("Setting requires_grad=True on inference tensor outside InferenceMode is not allowed.");
+  tensor.wants_grad = value == Py_True;
+}
+
+Ref require_grad(Tensor& tensor, PyObject* value) {
+  set_requires_grad(tensor, value == Py_None ? Py_True : value);
+  return &tensor;
+}
+
+Ref get_grad(Tensor& tensor) {
+  if (!tensor.grad && tensor.grad_fn && !tensor.retains_grad) hook("non_leaf_grad_read", tensor);
+  return box(tensor.grad);
+}
+
+void set_grad(Tensor& tensor, PyObject* value) {
+  if (value != Py_None) {
+    if (!is_tensor(value))
+      fail_as(PyExc_TypeError, "assigned grad expected to be a Tensor or None but got grad of type ",
+              Py_TYPE(value)->tp_name);
+    const Tensor& grad = as_tensor(value);
+    if (&grad == &tensor) fail("can't assign Variable as its own grad");
+    if (grad.dtype != tensor.dtype || grad.device() != tensor.device())
+      fail("attempting to assign a gradient with dtype ", grad.dtype, " on ",
+           device_object(grad.device()).get(), " to a tensor with dtype ", tensor.dtype, " on ",
+           device_object(tensor.device()).get());
+    if (grad.shape != tensor.shape)
+      fail("attempting to assign a gradient of size '", grad.shape, "' to a tensor of size '",
+           tensor.shape, "'");
+  }
+  if (tensor.extras && value != tensor.grad.get()) tensor.extras->fills = 0;
+  tensor.grad = static_cast<Tensor*>(unless_none(value));
+}
+
+Ref get_data(Tensor& tensor) {
+  TensorRef data = call<"detach">(tensor);
+  data->version = new Version;
+  return data;
+}
+
+void set_data(Tensor& tensor, PyObject* value) {
+  if (!is_tensor(value))
+    fail_as(PyExc_TypeError, "Variable data has to be a tensor, but got ", Py_TYPE(value)->tp_name);
+  if (tensor.requires_grad() && !is_differentiable(as_tensor(value).dtype))
+    fail("data set to a tensor that requires gradients must be floating point or complex dtype");
+  take_memory(tensor, as_tensor(value));
+}
+
+Ref detach_in_place(Tensor& tensor) {
+  if (tensor.base) fail("Can't detach views in-place. Use detach() instead.");
+  if (tensor.requires_grad()) tensor.cut = Origin::here(nullptr, Reason::detached);
+  tensor.wants_grad = tensor.retains_grad = false;
+  tensor.output_index = 0;
+  tensor.grad_fn = nullptr;
+  return &tensor;
+}
+
+uint32_t version_of(Tensor& tensor) {
+  if (tensor.inference) fail("Inference tensors do not track version counter.");
+  return tensor.version->count;
+}
+
+Ref cut_of(Tensor& tensor) {
+  const Origin& cut = tensor.origin.is_cut() ? tensor.origin : tensor.cut;
+  return cut.is_cut() ? cut.to_python() : nullptr;
+}
+
+Ref last_edit_of(Tensor& tensor) {
+  return tensor.version->count ? tensor.version->last_edit.to_python() : nullptr;
+}
+
+Ref fills_of(Tensor& tensor) {
+  const TensorExtras* extras = tensor.extras.get();
+  if (!extras || !extras->fills || !tensor.grad) return nullptr;
+  return tuple_of(extras->fills, extras->filled_by.to_python(),
+                  extras->filled_version != tensor.grad->version->count);
+}
+
+template <Ref TensorExtras::* kField>
+Ref get_extra(Tensor& tensor) {
+  return tensor.extras ? tensor.extras.get()->*kField : nullptr;
+}
+
+template <Ref TensorExtras::* kField>
+void set_extra(Tensor& tensor, PyObject* value) {
+  tensor.ensure_extras().*kField = unless_none(value);
+}
+
+Ref attributes_of(Tensor& tensor) {
+  tensor.ensure_extras();
+  return steal(PyObject_GenericGetDict(&tensor, nullptr));
+}
+
+void set_attributes(Tensor& tensor, PyObject* value) {
+  tensor.ensure_extras();
+  succeeded(PyObject_GenericSetDict(&tensor, value, nullptr));
+}
+
+int set_attribute(PyObject* self, PyObject* name, PyObject* value) {
+  const int status = PyObject_GenericSetAttr(self, name, value);
+  if (as_tensor(self).attributes && !PyObject_GC_IsTracked(self)) PyObject_GC_Track(self);
+  return status;
+}
+
+Py_ssize_t length(PyObject* self) {
+  if (as_tensor(self).ndim()) return as_tensor(self).shape[0];
+  PyErr_SetString(PyExc_TypeError, "len() of a 0-d tensor");
+  return -1;
+}
+
+PyObject* construct(PyTypeObject* type, PyObject* args, PyObject* keywords) {
+  return guarded([&] { return hook("construct", reinterpret_cast<PyObject*>(type), args, keywords); });
+}
+
+Py_hash_t hash(PyObject* self) { return reinterpret_cast<Py_hash_t>(self); }
+
+#define GET(expression) [](Tensor& t) { return expression; }
+
+PyGetSetDef properties[] = {
+    property<Tensor, shape_of>("shape", "The size of each dimension."),
+    property<Tensor, GET(t.ndim())>("ndim", "The number of dimensions."),
+    property<Tensor, GET(t.dtype)>("dtype", "The type of the elements."),
+    property<Tensor, GET(device_object(t.device()))>("device", "Where the elements are stored."),
+    property<Tensor, GET(t.requires_grad()), set_requires_grad>(
+        "requires_grad", "Whether operations on this tensor are recorded for backward."),
+    property<Tensor, get_grad, set_grad>(
+        "grad", "The derivative of the loss by this tensor, summed over backward calls; or None."),
+    property<Tensor, grad_fn_of>("grad_fn", "The node of the operation that made it, or None."),
+    property<Tensor, GET(!grad_fn_of(t))>(
+        "is_leaf", "Whether it has no recorded history. Only leaves get a `.grad` unasked."),
+    property<Tensor, get_data, set_data>(
+        "data", "The same memory with no history; autograd does not see edits made through it."),
+    property<Tensor, GET(t.retains_grad)>("retains_grad", "Whether retain_grad() is in force."),
+    property<Tensor, GET(t.output_index)>("output_nr", "Which output of its `grad_fn` it is."),
+    property<Tensor, version_of>("_version"),
+    property<Tensor, GET(t.base)>("_base"),
+    property<Tensor, GET(t.grad), set_grad>("_grad"),
+    property<Tensor, GET(t.origin.to_python())>("_origin"),
+    property<Tensor, cut_of>("_cut"),
+    property<Tensor, last_edit_of>("_last_edit"),
+    property<Tensor, fills_of>("_fills"),
+    property<Tensor, GET(reinterpret_cast<intptr_t>(&*t.storage))>("_storage_id"),
+    property<Tensor, get_extra<&TensorExtras::payload>>("_payload"),
+    property<Tensor, get_extra<&TensorExtras::hooks>, set_extra<&TensorExtras::hooks>>("_hooks"),
+    property<Tensor, get_extra<&TensorExtras::tangents>, set_extra<&TensorExtras::tangents>>("_tangents"),
+    property<Tensor, attributes_of, set_attributes>("__dict__"),
+    {},
+};
+
+constexpr char kDim[] = "dim", kFormat[] = "memory_format", kRequiresGrad[] = "requires_grad";
+
+PyMethodDef methods[] = {
+    method<Tensor, size, kDim>("size", "Return the shape, or the size of one dimension."),
+    method<Tensor, stride, kDim>("stride", "Return the steps between elements, or one dimension's."),
+    method<Tensor, has_format, kFormat>("is_contiguous", "Say whether it is laid out in order."),
+    method<Tensor, require_grad, kRequiresGrad>("requires_grad_", "Set `requires_grad`, and return it."),
+    query<Tensor, GET(t.ndim())>("dim", "Return the number of dimensions."),
+    query<Tensor, GET(t.numel)>("numel", "Return the number of elements."),
+    query<Tensor, GET(t.offset)>("storage_offset", "Return where in its storage it starts."),
+    query<Tensor, GET(item_size(t.dtype))>("element_size", "Return the bytes in one element."),
+    query<Tensor, GET(reinterpret_cast<intptr_t>(t.storage->data ? t.bytes() : nullptr))>(
+        "data_ptr", "Return the address of the first element."),
+    query<Tensor, GET(is_floating(t.dtype))>("is_floating_point", "Say whether it holds real floats."),
+    query<Tensor, GET(is_complex(t.dtype))>("is_complex", "Say whether it holds complex numbers."),
+    query<Tensor, GET(t.inference)>("is_inference", "Say whether inference mode made it."),
+    query<Tensor, GET(t.is_dense())>("_is_dense"),
+    query<Tensor, item_of>("item", "Return the only element as a Python number."),
+    query<Tensor, to_nested_lists>("tolist", "Return the elements as nested lists of numbers."),
+    query<Tensor, detach_in_place>("detach_", "Drop this tensor's history, making it a leaf."),
+    {},
+};
+
+PyMemberDef members[] = {
+    {"__dictoffset__", T_PYSSIZET, offsetof(Tensor, attributes), READONLY},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(Tensor, weak_references), READONLY},
+    {},
+};
+
+}  // namespace
+
+PyTypeObject* make_tensor_type() {
+  std::vector<PyType_Slot> slots = number_slots();
+  slots.insert(slots.end(), {
+      slot(Py_tp_doc, const_cast<char*>("An array of numbers that can record how it was computed.")),
+      slot(Py_tp_new, construct),
+      slot(Py_tp_dealloc, destroy_tensor),
+      slot(Py_tp_traverse, traverse_tensor),
+      slot(Py_tp_clear, clear_tensor),
+      slot(Py_tp_hash, hash),
+      slot(Py_tp_setattro, set_attribute),
+      slot(Py_tp_getset, properties),
+      slot(Py_tp_methods, methods),
+      slot(Py_tp_members, members),
+      slot(Py_mp_length, length),
+      slot(Py_mp_subscript, get_subscript),
+      slot(Py_mp_ass_subscript, set_subscript),
+      {},
+  });
+  return make_type("backlit.Tensor", sizeof(Tensor), Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+                   slots.data());
+}
+
+}  // namespace backlit

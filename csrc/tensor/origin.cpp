@@ -1,0 +1,78 @@
+#include "tensor/origin.h"
+
+#if PY_VERSION_HEX < 0x030E0000
+#define BACKLIT_READS_FRAMES
+#define Py_BUILD_CORE
+#include <internal/pycore_frame.h>
+#undef Py_BUILD_CORE
+#endif
+
+#include "dispatch/operator.h"
+#include "dispatch/thread_state.h"
+
+namespace backlit {
+namespace {
+
+bool is_user_code(PyObject* code) {
+  struct Verdict {
+    PyObject* code;  // Owned, so that its address is not reused.
+    bool user;
+  };
+  static Verdict verdicts[2048];
+  Verdict& verdict = verdicts[reinterpret_cast<uintptr_t>(code) * 0x9E3779B97F4A7C15 >> 53];
+  if (verdict.code != code) [[unlikely]] {
+    const bool user = hook("is_user_code", code) == Py_True;
+    Ref::adopt(std::exchange(verdict, {Py_NewRef(code), user}).code);
+    return user;
+  }
+  return verdict.user;
+}
+
+#ifdef BACKLIT_READS_FRAMES
+void find_user_frame(Origin& origin) {
+#if PY_VERSION_HEX < 0x030D0000
+  _PyInterpreterFrame* frame = PyThreadState_Get()->cframe->current_frame;
+#else
+  _PyInterpreterFrame* frame = PyThreadState_Get()->current_frame;
+#endif
+  for (; frame; frame = frame->previous) {
+    if (_PyFrame_IsIncomplete(frame)) continue;
+#if PY_VERSION_HEX < 0x030D0000
+    PyObject* code = reinterpret_cast<PyObject*>(frame->f_code);
+#else
+    PyObject* code = frame->f_executable;
+#endif
+    if (is_user_code(code)) {
+      origin.code = code;
+      origin.offset = _PyInterpreterFrame_LASTI(frame) * sizeof(_Py_CODEUNIT);
+      return;
+    }
+  }
+}
+#else
+void find_user_frame(Origin& origin) {
+  for (Owned<PyFrameObject> frame = PyEval_GetFrame(); frame;
+       frame = Owned<PyFrameObject>::adopt(PyFrame_GetBack(frame))) {
+    Ref code = Ref::adopt(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    if (is_user_code(code)) {
+      origin.code = std::move(code);
+      origin.offset = PyFrame_GetLasti(frame);
+      return;
+    }
+  }
+}
+#endif
+
+}  // namespace
+
+Origin Origin::here(const Operator* op, Reason reason) {
+  Origin origin{.module = thread_state.module, .op = op, .reason = reason};
+  find_user_frame(origin);
+  return origin;
+}
+
+Ref Origin::to_python() const {
+  return hook("Origin", code, offset, op, module, static_cast<int>(reason));
+}
+
+}  // namespace backlit

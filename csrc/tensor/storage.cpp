@@ -1,0 +1,71 @@
+#include "tensor/storage.h"
+
+#include <vector>
+
+#include "dispatch/thread_state.h"
+#include "kernels/memory.h"
+#include "support/box.h"
+#include "support/error.h"
+
+namespace backlit {
+
+Device default_device = nullptr;
+
+namespace {
+
+PyObject* cpu_object() {
+  static PyObject* const cpu = find_hook("CPU").release();
+  return cpu;
+}
+
+int kernels_running = 0;
+auto& retired = *new std::vector<Shared<Storage>>;
+
+}  // namespace
+
+Device parse_device(PyObject* value) {
+  if (value == Py_None) return default_device;
+  if (value == cpu_object()) return nullptr;
+  const Ref interned = hook("resolve_device", value);
+  return interned == cpu_object() ? nullptr : interned.get();
+}
+
+Ref device_object(Device device) { return device ? device : cpu_object(); }
+
+Storage::~Storage() {
+  if (data && !owner) free_buffer(data, bytes);
+}
+
+Shared<Storage> new_storage(int64_t bytes, Device device) {
+  Shared<Storage> storage = new Storage;
+  storage->bytes = bytes;
+  storage->device = device;
+  if (device) [[unlikely]] {
+    const Ref block = hook("allocate", device, bytes);
+    storage->owner = PyTuple_GET_ITEM(block.get(), 1);
+    storage->data = static_cast<char*>(PyLong_AsVoidPtr(PyTuple_GET_ITEM(block.get(), 0)));
+  } else if (bytes) {
+    storage->data = static_cast<char*>(allocate_buffer(bytes));
+    if (!storage->data) fail("can't allocate memory: you tried to allocate ", bytes, " bytes");
+  }
+  return storage;
+}
+
+void WithoutGil::release() {
+  if (thread_state.keeps_gil) return;
+  ++kernels_running;
+  thread_state.keeps_gil = true;  // So that a nested scope does nothing.
+  thread_ = PyEval_SaveThread();
+}
+
+void WithoutGil::reacquire() {
+  PyEval_RestoreThread(thread_);
+  thread_state.keeps_gil = false;
+  if (--kernels_running == 0 && !retired.empty()) std::exchange(retired, {});
+}
+
+void WithoutGil::retire(Shared<Storage> storage) {
+  if (kernels_running) retired.push_back(std::move(storage));
+}
+
+}  // namespace backlit
