@@ -77,6 +77,14 @@ inline Complex log1p(Complex x) {
   return shifted == 1.0 ? x : shifted - 1.0 == x ? std::log(shifted) : std::log(shifted) * (x / (shifted - 1.0));
 }
 
+inline int64_t uniform_pow(int64_t base, int64_t exponent) {
+  if (exponent < 0) throw std::runtime_error("Integers to negative integer powers are not allowed.");
+  return pow(base, exponent);
+}
+inline Complex uniform_pow(Complex base, Complex exponent) {
+  return exponent == 2.0 ? base * base : pow(base, exponent);
+}
+
 template <class T, bool kIsMask>
 auto read_operand(const char* data, int64_t at) {
   if constexpr (kIsMask || std::is_same_v<T, bool>) {

@@ -135,10 +135,16 @@ void compute_copy(const Operator&, Args args, PyObject* out) {
 // The commonest form of `to`; the rest are written in Python.
 Ref to_dtype(const Operator&, Args args) {
   const DType dtype = args.dtype(1, default_dtype);
-  return args.tensor(0).dtype == dtype ? Ref(args[0]) : call<"_to_copy">(args[0], dtype);
+  return args.tensor(0).dtype == dtype ? Ref(args[0]) : Ref(call<"_to_copy">(args[0], dtype));
+}
+
+Ref move(const Operator&, Args args) {
+  const bool there = args.tensor(0).device() == parse_device(args[1]);
+  return there ? Ref(args[0]) : Ref(call<"_to_copy">(args[0], nullptr, args[1]));
 }
 
 const RegisterKernel kernels[] = {
+    {"_move", {move}},
     {"_new", {allocate_new, compute_new}},
     {"_arange", {allocate_range, compute_range}},
     {"fill_", {allocate_fill, compute_fill, true}},

@@ -156,7 +156,15 @@ void compute(const Operator& op, Args args, PyObject* result) {
   run_pointwise(loop, shape, {operands.begin(), operands.end()}, types);
 }
 
-const RegisterKernel kernel("pointwise", {allocate, compute, true});
+// number / tensor, which PyTorch computes and records as these two steps.
+Ref divide_number(const Operator&, Args args) {
+  return call<"mul">(call<"reciprocal">(args[0]), args[1]);
+}
+
+const RegisterKernel kernels[] = {
+    {"pointwise", {allocate, compute, true}},
+    {"_rdiv", {divide_number}},
+};
 
 }  // namespace
 

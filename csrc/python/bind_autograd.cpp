@@ -54,7 +54,7 @@ void adopt(Node& node, Ref result, bool differentiable, int edited_edge) {
   check_unfinished(node);
   if (!is_tensor(result)) return void(node.outputs.emplace_back());
   Tensor& tensor = as_tensor(result);
-  if (edited_edge >= node.edges.size()) fail("the node has no edge ", edited_edge);
+  if (differentiable && edited_edge >= node.edges.size()) fail("the node has no edge ", edited_edge);
   if (edited_edge >= 0 && differentiable) check_may_record_edit(tensor);
   const uint32_t index = node.add_output(tensor);
   node.outputs.back().differentiable = differentiable;

@@ -105,6 +105,7 @@ void bind_memory(nb::module_& module) {
   module.def("mark_shared", [](Tensor& tensor) { tensor.storage->shared = true; });
   module.def("note_edit", [](Tensor& tensor) { note_edit(tensor, nullptr); });
   module.def("note_cut", [](Tensor& tensor) { tensor.cut = Origin::here(nullptr, Reason::detached); });
+  module.def("mark_made", [](Tensor& tensor) { tensor.origin = Origin::here(); });
   module.def("result_type", promoted);
   module.def("promote_types", [](nb::handle a, nb::handle b) { return box(promote_types(to_dtype(a), to_dtype(b))); });
   module.def("dense_strides", [](Tensor& model) {

@@ -2,6 +2,7 @@
 #include <structmember.h>
 
 #include "autograd/engine.h"
+#include "dispatch/thread_state.h"
 #include "python/properties.h"
 #include "python/slots.h"
 
@@ -35,7 +36,13 @@ Ref peek_saved(Node& node) {
   return box(values);
 }
 
-Ref unpack_saved(Node& node) {
+Ref unpack_saved(Node& node, PyObject* slot) {
+  if (slot != Py_None) {
+    const int64_t index = PyLong_AsLong(slot);
+    if (index < 0 || index >= node.saved.size()) fail_as(PyExc_IndexError, "no such saved value");
+    const Scoped with_history(thread_state.grad_enabled, true);
+    return node.saved[index].unpack(node);
+  }
   SmallVector<Ref, 4> values;
   for (const Saved& saved : node.saved) values.push_back(saved.unpack(node));
   return box(values);
@@ -74,12 +81,12 @@ PyGetSetDef properties[] = {
     {},
 };
 
-constexpr char kGrads[] = "grads";
+constexpr char kGrads[] = "grads", kSlot[] = "slot";
 
 PyMethodDef methods[] = {
     query<Node, GET(steal(PyLong_FromUnsignedLongLong(n.sequence)))>("_sequence_nr"),
     query<Node, peek_saved>("_peek"),
-    query<Node, unpack_saved>("_unpack"),
+    method<Node, unpack_saved, kSlot>("_unpack"),
     method<Node, apply, kGrads>("_apply"),
     {},
 };

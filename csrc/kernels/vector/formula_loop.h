@@ -1,6 +1,7 @@
 // Applies a generated formula to float32 or float64 memory, a vector at a time.
 #pragma once
 
+#include <cmath>
 #include <utility>
 
 #include "kernels/loop.h"
@@ -11,6 +12,20 @@ namespace backlit::BACKLIT_LEVEL {
 template <class V>
 BACKLIT_INLINE V constant(double value) {
   return splat(static_cast<Element<V>>(value));
+}
+
+// A power whose exponent is the same in every lane: the usual ones have exact short forms.
+template <class V>
+BACKLIT_INLINE V uniform_pow(V x, V exponent) {
+  const auto power = exponent[0];
+  if (power == 2) return x * x;
+  if (power == 1) return x;
+  if (power == 3) return x * x * x;
+  if (power == 0.5) return sqrt(x);
+  if (power == -0.5) return 1 / sqrt(x);
+  if (power == -1) return 1 / x;
+  if (power == -2) return 1 / (x * x);
+  return pow(x, exponent);
 }
 
 template <class T, bool kIsMask>

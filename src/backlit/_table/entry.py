@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ class Entry:
     """One overload of an operator. The class attributes are the defaults of its fields."""
 
     doc = ""
+    # The file of the table that declares it.
+    family = ""
     # PyTorch's name for its node.
     grad_fn: str | None = None
     # A native kernel's name, or "module.function" under `_devices`.
@@ -89,6 +92,16 @@ class Entry:
     def __repr__(self) -> str:
         return f"<entry {self.key}>"
 
+    def forward_in(self, category: str) -> Rule:
+        """Return a pointwise entry's expression for one category of dtypes."""
+        assert self.forward
+        return self.forward_for.get(category, self.forward)
+
+    def computed_categories(self) -> list[str]:
+        """Return the categories that a pointwise entry needs a loop for."""
+        promoted = ("bool", "integer") if self.result.startswith("float") else ()
+        return [category for category in self.categories.split() if category not in promoted]
+
     def slot(self, name: str) -> tuple[str, int]:
         """Say what a rule's parameter refers to: one of `SLOT_KINDS`, and whose."""
         if name in self.names:
@@ -118,7 +131,11 @@ def primitive(signature: str, **fields: Any) -> Entry:
     key, _, parameters = signature.partition("(")
     if key in TABLE:
         raise ValueError(f"{key} is in the table twice; name an overload, as in {key}.other")
-    TABLE[key] = Entry(key, parse_parameters(parameters[:-1]), **fields)
+    caller = sys._getframe(1)
+    while caller.f_back and caller.f_code.co_name != "<module>":
+        caller = caller.f_back
+    family = caller.f_globals["__name__"].rpartition(".")[2]
+    TABLE[key] = Entry(key, parse_parameters(parameters[:-1]), family=family, **fields)
     return TABLE[key]
 
 

@@ -1,0 +1,1 @@
+"""Build time only: turns the operator table into C++."""

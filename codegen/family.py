@@ -1,0 +1,123 @@
+"""The two C++ files of one family: its vector loops, and its formulas and rules."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .rules import rule_body
+from .table import Entry, formula_body, is_worth_fusing, parameters_of
+
+_RESULTS = {"float": "to_float", "bool": "boolean"}
+_SCALAR_TYPES = {"bool": "bool", "integer": "int64_t", "complex": "scalar::Complex"}
+
+
+def _block(opening: str, lines: Sequence[str], closing: str = "}") -> str:
+    return "\n  ".join([opening, *lines]) + f"\n{closing}\n"
+
+
+def _mask_bits(entry: Entry, operands: Sequence[str]) -> int:
+    return sum(1 << i for i, name in enumerate(operands) if name in entry.masks)
+
+
+def _formula_struct(
+    name: str, entry: Entry, rule: Callable[..., Any], operands: Sequence[str], category: str
+) -> str:
+    declared = ", ".join(f"{'auto' if o in entry.masks else 'V'} {o}_" for o in operands)
+    lines = [
+        f"static constexpr unsigned arity = {len(operands)}, masks = {_mask_bits(entry, operands)};",
+        f"static constexpr bool compares = {str(entry.result == 'bool').lower()};",
+        f"template <class V> [[gnu::always_inline]] static auto apply({declared}) {{",
+        *(f"  {line}" for line in formula_body(entry, rule, category)),
+        "}",
+    ]
+    return _block(f"struct {name} {{", lines, "};")
+
+
+class Family:
+    """The generated code for the entries of one file of the table."""
+
+    def __init__(self, name: str, entries: Sequence[Entry]) -> None:
+        self.name = name
+        self.vector_structs: list[str] = []
+        self.scalar_structs: list[str] = []
+        self.definitions: list[str] = []
+        for entry in entries:
+            if entry.forward:
+                formula = self._formula(entry, None)
+                self.definitions.append(f'const RegisterFormula {formula}_("{entry.key}", &{formula});')
+            if entry.traced:
+                for inputs, rule in entry.derivatives.items():
+                    self._rule(entry, inputs, rule)
+                if entry.accumulate:
+                    self._rule(entry, "accumulate", entry.accumulate)
+
+    def _formula(self, entry: Entry, derivative: Callable[..., Any] | None) -> str:
+        """Define the formula of an entry, or of one of its derivatives, and return its name."""
+        operands = parameters_of(derivative) if derivative else entry.names
+        categories = ["floating"] if derivative else entry.computed_categories()
+        loops = []
+        for category, element in _SCALAR_TYPES.items():
+            if category not in categories:
+                loops.append("nullptr")
+                continue
+            struct = f"Scalar{len(self.scalar_structs)}"
+            rule = entry.forward_in(category)
+            self.scalar_structs.append(_formula_struct(struct, entry, rule, operands, category))
+            loops.append(f"scalar::formula_loop<{element}, scalar::{struct}>")
+        if "floating" in categories:
+            index, rule = len(self.vector_structs), derivative or entry.forward_in("floating")
+            self.vector_structs.append(
+                _formula_struct(f"Vector{index}", entry, rule, operands, "floating")
+            )
+            loops.append(f"[] {{ return BACKLIT_AT_LEVEL({self.name}_loops) + {2 * index}; }}")
+        result = "same" if derivative else _RESULTS.get(entry.result, entry.result)
+        name = f"formula{len(self.definitions)}"
+        fields = [f"Formula::Result::{result}", str(_mask_bits(entry, operands)), *loops]
+        self.definitions.append(f"const Formula {name} = {{{', '.join(fields)}}};")
+        return name
+
+    def _rule(self, entry: Entry, inputs: str, rule: Callable[..., Any]) -> None:
+        key, lines = f"{entry.key}:{inputs}", rule_body(rule)
+        if entry.forward and is_worth_fusing(rule):
+            formula, arity = self._formula(entry, rule), len(parameters_of(rule))
+            lines[:0] = [
+                f'static const Operator& fused = fused_operator("{key}", {formula}, {arity});',
+                "if (Ref result = try_fused(fused, values)) return result;",
+            ]
+        opening = f'const RegisterRule rule{len(self.definitions)}("{key}", '
+        self.definitions.append(_block(opening + "[](PyObject* const* values) -> Ref {", lines, "});"))
+
+    def vector_source(self) -> str:
+        """Return the file that is compiled once for each level."""
+        if not self.vector_structs:
+            return ""
+        loops = [
+            f"formula_loop<float, Vector{i}>, formula_loop<double, Vector{i}>,"
+            for i in range(len(self.vector_structs))
+        ]
+        return "\n".join(
+            [
+                '#include "kernels/vector/formula_loop.h"',
+                "namespace backlit::BACKLIT_LEVEL {\nnamespace {",
+                *self.vector_structs,
+                "}",
+                _block(f"extern constinit const Loop {self.name}_loops[] = {{", loops, "};"),
+                "}\n",
+            ]
+        )
+
+    def core_source(self) -> str:
+        """Return the file that registers the formulas and rules."""
+        if not self.definitions:
+            return ""
+        scalar = ['#include "kernels/scalar_formula.h"', "namespace backlit::scalar {\nnamespace {"]
+        return "\n".join(
+            [
+                '#include "kernels/levels.h"\n#include "operators/pointwise.h"',
+                *([*scalar, *self.scalar_structs, "}\n}"] if self.scalar_structs else []),
+                "namespace backlit {",
+                f"BACKLIT_PER_LEVEL(extern const Loop {self.name}_loops[];)",
+                "namespace {",
+                *self.definitions,
+                "}\n}\n",
+            ]
+        )

@@ -1,0 +1,73 @@
+"""PyTorch's tensors and autograd: small, fast, and able to explain a gradient."""
+
+import importlib as _importlib
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from . import _operators, autograd
+from ._core import Tensor
+from ._operators.legacy import tensor_types as _tensor_types
+from ._types import (
+    Size,
+    bfloat16,
+    channels_last,
+    channels_last_3d,
+    complex64,
+    complex128,
+    contiguous_format,
+    device,
+    dtype,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    layout,
+    memory_format,
+    preserve_format,
+    sparse_coo,
+    strided,
+    uint8,
+)
+from ._types import bool_ as bool
+from .autograd.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from .torch_version import __version__
+
+short, int, long = int16, int32, int64
+half, float, double = float16, float32, float64
+cfloat, cdouble = complex64, complex128
+newaxis = None
+
+# Names that load on first use, with the module that each comes from. Submodules do so too.
+_LAZY = {
+    "set_printoptions": "_operators.printing",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY:
+        found = getattr(_importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return globals().setdefault(name, found)
+    if not name.startswith("__"):
+        try:
+            return _importlib.import_module(f"{__name__}.{name}")
+        except ModuleNotFoundError as error:
+            if error.name != f"{__name__}.{name}":
+                raise
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LAZY]
+
+
+globals().update(_operators.FUNCTIONS, **_tensor_types("cpu"))

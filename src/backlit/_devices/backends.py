@@ -1,0 +1,70 @@
+"""Finds the backend of a device, and routes to it what the core cannot do on the host."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from typing import Any
+
+from .. import _core
+from .._core import Tensor
+from .._types import CPU, device
+
+# A backend is a module with `canonical`, `allocate`, `compute`, `host_copy` and `run_library`.
+_BACKENDS = {"cpu": "host", "meta": "meta"}
+_interned = {CPU: CPU}
+
+
+@cache
+def backend_of(kind: str) -> Any:
+    """Return the backend for a type of device."""
+    if kind not in _BACKENDS:
+        raise RuntimeError(f"backlit has no {kind!r} device; it has {', '.join(_BACKENDS)}")
+    return importlib.import_module(f"{__package__}.{_BACKENDS[kind]}")
+
+
+def resolve_device(given: Any) -> device:
+    """Return the one object that tensors on this device have as their `.device`."""
+    if given is None:
+        return _core.get_default_device()
+    wanted = given if isinstance(given, device) else device(given)
+    if wanted.type == "cpu":
+        return CPU
+    canonical = backend_of(wanted.type).canonical(wanted)
+    return _interned.setdefault(canonical, canonical)
+
+
+def allocate(where: device, size: int) -> tuple[int, Any]:
+    """Return the address of a new block of `size` bytes, and the object that owns it."""
+    return backend_of(where.type).allocate(where, size)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Return the tensors among an operator's arguments or results."""
+    if isinstance(value, tuple):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def device_of(values: tuple[Any, ...]) -> device:
+    """Return the first device among the tensors that is not the CPU, if there is one."""
+    return next((t.device for t in tensors_in(values) if t.device is not CPU), CPU)
+
+
+def compute_elsewhere(op: _core.Operator, args: tuple[Any, ...], out: Any) -> None:
+    """Fill the outputs of a native operator that has a tensor off the host."""
+    backend_of(device_of((out, args)).type).compute(op, args, out)
+
+
+def host_copy(tensor: Tensor) -> Tensor:
+    """Return a tensor on the host with the values of one that is not, or of a wrapper."""
+    if tensor._payload is not None:
+        return tensor._payload.host_copy()
+    return backend_of(tensor.device.type).host_copy(tensor)
+
+
+def run_library(path: str, *args: Any) -> Any:
+    """Run the kernel "module.function" of this package on its arguments' device."""
+    module, _, name = path.partition(".")
+    kernel = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return backend_of(device_of(args).type).run_library(kernel, args)

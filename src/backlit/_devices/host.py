@@ -1,0 +1,106 @@
+"""Host tensors as NumPy arrays and back, without copying."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._core import Tensor
+from .._types import CPU, DTYPES, bfloat16, dtype, float32
+
+NUMPY_TYPES = {kind: np.dtype(kind.name) for kind in DTYPES if kind is not bfloat16}
+TENSOR_TYPES = {array_type: kind for kind, array_type in NUMPY_TYPES.items()}
+
+
+class _Exported:
+    """Describes a tensor's memory to NumPy, and keeps it alive as the array's base."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.memory = _core.storage_bytes(tensor)
+        size = tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "shape": tuple(tensor.shape),
+            "strides": tuple(stride * size for stride in tensor.stride()),
+            "typestr": NUMPY_TYPES[tensor.dtype].str,
+        }
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """Return an array over the tensor's memory."""
+    if tensor.dtype is bfloat16:
+        raise TypeError("Got unsupported ScalarType BFloat16: NumPy lacks it; use .float() first")
+    if tensor.numel() == 0:
+        return np.empty(tensor.shape, NUMPY_TYPES[tensor.dtype])
+    return np.asarray(_Exported(tensor))
+
+
+def tensor_type_of(array: np.ndarray) -> dtype:
+    """Return the dtype that stands for an array's, whatever its byte order."""
+    kind = TENSOR_TYPES.get(array.dtype) or TENSOR_TYPES.get(array.dtype.newbyteorder("="))
+    if kind is None:
+        raise TypeError(
+            f"can't convert np.ndarray of type numpy.{array.dtype.type.__name__}. The only "
+            f"supported types are: {', '.join(kind.name for kind in NUMPY_TYPES)}."
+        )
+    return kind
+
+
+def why_not_shareable(array: np.ndarray) -> str | None:
+    """Say what keeps a tensor from standing for this array's memory, if anything does."""
+    if not array.dtype.isnative:
+        return "given numpy array has byte order different from the native byte order"
+    if any(step < 0 and size > 1 for size, step in zip(array.shape, array.strides, strict=True)):
+        return "At least one stride in the given numpy array is negative"
+    if not array.flags.aligned or any(step % array.itemsize for step in array.strides):
+        return "given numpy array strides not a multiple of the element byte size"
+    return None
+
+
+def from_array(array: Any, shared: bool = False) -> Tensor:
+    """Return a tensor over an array's memory, or over a copy where that cannot be shared."""
+    array = np.asarray(array)
+    kind = tensor_type_of(array)
+    if why_not_shareable(array):
+        array = np.array(array, NUMPY_TYPES[kind], order="C")
+    strides = [abs(step) // array.itemsize for step in array.strides]
+    address = array.__array_interface__["data"][0]
+    return _core.from_pointer(address, array.shape, strides, kind, CPU, array, shared)
+
+
+def run_on_arrays(
+    kernel: Callable[..., Any],
+    args: tuple[Any, ...],
+    namespace: Any,
+    to_array: Callable[[Tensor], Any],
+    to_tensor: Callable[[Any], Tensor],
+) -> Any:
+    """Call a library kernel with tensors as arrays, and return its results as tensors."""
+    widened = False
+
+    def lower(value: Any) -> Any:
+        nonlocal widened
+        if isinstance(value, tuple):
+            return tuple(map(lower, value))
+        if not isinstance(value, Tensor):
+            return value
+        widened |= value.dtype is bfloat16
+        return to_array(value.to(float32) if value.dtype is bfloat16 else value)
+
+    def lift(value: Any) -> Any:
+        if value is None or isinstance(value, tuple | list):
+            return value and tuple(map(lift, value))
+        tensor = to_tensor(value)
+        return tensor.to(bfloat16) if widened and tensor.dtype is float32 else tensor
+
+    with np.errstate(all="ignore"):
+        return lift(kernel(namespace, *lower(args)))
+
+
+def run_library(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Run a library kernel on NumPy."""
+    return run_on_arrays(kernel, args, np, as_array, from_array)

@@ -1,0 +1,48 @@
+"""The `meta` device, whose tensors have shapes and dtypes but no values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .. import _core
+from .._core import Tensor
+from .._types import device
+from .backends import tensors_in
+
+META = device("meta")
+
+
+def canonical(wanted: device) -> device:
+    """There is only one."""
+    return META
+
+
+def allocate(where: device, size: int) -> tuple[int, Any]:
+    """Return a block that is nowhere."""
+    return 0, None
+
+
+def compute(op: _core.Operator, args: tuple[Any, ...], out: Any) -> None:
+    """Do nothing, unless real values are expected."""
+    if any(tensor.device is not META for tensor in tensors_in(out)):
+        host_copy(out)
+
+
+def host_copy(tensor: Tensor) -> NoReturn:
+    """Refuse."""
+    raise NotImplementedError("Cannot copy out of meta tensor; no data!")
+
+
+def run_library(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Learn the results' shapes by running the kernel on stand-ins."""
+    from . import host
+
+    def stand_in(tensor: Tensor) -> Any:
+        values = host.np.zeros(tensor.shape, host.NUMPY_TYPES[tensor.dtype])
+        # An identity matrix is one that every factorisation accepts.
+        if tensor.ndim >= 2 and (tensor.is_floating_point() or tensor.is_complex()):
+            values += host.np.eye(*tensor.shape[-2:], dtype=values.dtype)
+        return values
+
+    return host.run_on_arrays(kernel, args, host.np, stand_in, lambda a: host.from_array(a).to(META))

@@ -1,0 +1,1 @@
+"""Explains gradients: findings, explanations and pictures."""

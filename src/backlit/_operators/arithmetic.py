@@ -1,0 +1,111 @@
+"""The overloads of arithmetic that choose among the table's entries."""
+
+from __future__ import annotations
+
+import math
+
+from .._table.expression import ops
+from .declare import Number, Operand, Tensor, composite
+
+
+@composite(aliases=["divide"], in_place=True, grad_fn="DivBackward2")
+def div(input: Operand, other: Operand, *, rounding_mode: str | None) -> Tensor:
+    divide = {None: ops.div, "floor": ops.floor_divide, "trunc": ops._quotient}.get(rounding_mode)
+    if divide is None:
+        raise RuntimeError(
+            "div expected rounding_mode to be one of None, 'trunc', or 'floor' but found "
+            f"{rounding_mode!r}"
+        )
+    return divide(input, other)
+
+
+@composite(aliases=["clip"], in_place=True, grad_fn="ClampBackward0", name="clamp")
+def _clamp_by_tensor(input: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    return _clamp_one_side(input, min, max)
+
+
+@composite(aliases=["clip"], in_place=True, grad_fn="ClampBackward1")
+def clamp(input: Tensor, min: Number | None = None, max: Number | None = None) -> Tensor:
+    return _clamp_one_side(input, min, max)
+
+
+def _clamp_one_side(input: Tensor, min: Operand | None, max: Operand | None) -> Tensor:
+    if min is None and max is None:
+        raise RuntimeError("clamp: At least one of 'min' or 'max' must not be None")
+    return input.clamp_min(min) if max is None else input.clamp_max(max)
+
+
+@composite(in_place=True, grad_fn="RoundBackward1", name="round")
+def _round_to_places(input: Tensor, *, decimals: int) -> Tensor:
+    scale = math.pow(10, abs(decimals))
+    return (input * scale).round() / scale if decimals >= 0 else (input / scale).round() * scale
+
+
+@composite(in_place=True)
+def square(input: Tensor) -> Tensor:
+    """Square each element."""
+    return input.pow(2)
+
+
+@composite()
+def positive(input: Tensor) -> Tensor:
+    """Return the tensor itself, as unary `+` does."""
+    if input.dtype.name == "bool":
+        raise RuntimeError("The `+` operator, on a bool tensor is not supported.")
+    return input
+
+
+@composite(namespace="Tensor")
+def where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """Keep the elements where the condition holds, and take `other` elsewhere."""
+    return ops.where(condition, input, other)
+
+
+@composite(method=False)
+def imag(input: Tensor) -> Tensor:
+    """Return a view of the imaginary parts of a complex tensor."""
+    if not input.is_complex():
+        raise RuntimeError(f"imag is not implemented for tensors with non-complex dtypes: {input.dtype}")
+    return ops.view_as_real(input).select(-1, 1)
+
+
+@composite(method=False, grad_fn="ComplexBackward0", name="complex")
+def _complex(real: Tensor, imag: Tensor) -> Tensor:
+    """Make complex numbers from their real and imaginary parts."""
+    if real.dtype is not imag.dtype:
+        raise RuntimeError(f"Expected both parts to have one dtype, but got {real.dtype} and {imag.dtype}")
+    pairs = ops.view_as_complex(ops.stack(ops.broadcast_tensors(real, imag), -1))
+    return ops._unsafe_view(pairs, pairs.shape)
+
+
+@composite()
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Say whether two tensors have the same shape and elements."""
+    return input.shape == other.shape and bool((input == other).all())
+
+
+@composite()
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> Tensor:
+    """Say where `input` is within `atol + rtol * abs(other)` of `other`."""
+    if input.dtype is not other.dtype:
+        raise RuntimeError(f"{input.dtype} did not match {other.dtype}")
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"rtol and atol must be greater than or equal to zero: got {rtol}, {atol}")
+    input, other = input.detach(), other.detach()
+    close = input == other
+    if equal_nan:
+        close = close | (input.isnan() & other.isnan())
+    if not (input.is_floating_point() or input.is_complex()):
+        input, other = input.double(), other.double()
+    error = (input - other).abs()
+    return close | (error.isfinite() & (error <= atol + rtol * other.abs()))
+
+
+@composite()
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
+) -> bool:
+    """Say whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())

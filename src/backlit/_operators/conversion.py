@@ -1,0 +1,228 @@
+"""Tensors from and to Python data, NumPy arrays, buffers and DLPack."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _core
+from .._devices.backends import host_copy, resolve_device
+from .._types import CPU
+from .declare import Device, DType, Tensor, composite, method
+
+
+def _host() -> Any:
+    """Return the NumPy backend, which `import backlit` does not load."""
+    from .._devices import host
+
+    return host
+
+
+def _is_numpy(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
+
+
+def plain_number(value: Any) -> Any:
+    """Return a bool, int, float or complex for a number of any class, and otherwise None."""
+    if _is_numpy(value):
+        value = value.item()
+    kinds = (bool, bool), (numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)
+    for kind, plain in kinds:
+        if isinstance(value, kind):
+            return plain(value)
+    return value.__index__() if hasattr(value, "__index__") else None
+
+
+def nested_item(item: Any) -> Any:
+    """Return a tensor, list or plain number for something found in the data given to `tensor`."""
+    if _is_numpy(item) or hasattr(item, "__array__"):
+        return _host().from_array(item)
+    if isinstance(item, str | bytes):
+        raise TypeError(f"new(): invalid data type '{type(item).__name__}': got {item[:20]!r}")
+    if isinstance(item, Sequence):
+        return list(item)
+    if (number := plain_number(item)) is None:
+        raise RuntimeError(f"Could not infer dtype of {type(item).__name__}")
+    return number
+
+
+def _finish(values: Tensor, dtype: Any, device: Any, requires_grad: bool, copy: bool) -> Tensor:
+    if copy or (device is not None and resolve_device(device) is not values.device):
+        values = _core.function("_to_copy")(values, dtype, device)
+    elif _core.get_interceptors():
+        values = values.detach()  # A transform must see it made, to allow edits to it.
+    _core.mark_made(values)
+    return values.requires_grad_() if requires_grad else values
+
+
+@composite(method=False)
+def tensor(
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Make a leaf tensor from a copy of numbers, nested lists or an array.
+
+    Tensors among the data lose their history; `stack` and `clone` keep it.
+    """
+    if isinstance(data, Tensor):
+        warnings.warn(
+            "To copy construct from a tensor, use source.detach().clone(); to keep its history, "
+            "use source.clone().",
+            stacklevel=2,
+        )
+        copy = _core.function("_to_copy")(data.detach(), dtype, device)
+        return copy.requires_grad_() if requires_grad else copy
+    if device is None:
+        device = _core.get_default_device()
+    if _is_numpy(data):
+        return _finish(_host().from_array(data), dtype, device, requires_grad, True)
+    return _finish(_core.from_nested_lists(data, dtype), dtype, device, requires_grad, False)
+
+
+@composite(method=False)
+def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
+    """Return the data as a tensor, sharing its memory and keeping its history where possible."""
+    if not isinstance(data, Tensor):
+        if not (_is_numpy(data) and data.ndim):
+            return tensor(data, dtype=dtype, device=device)
+        data, device = from_numpy(data), resolve_device(device)
+    return data.to(device=device, dtype=dtype)
+
+
+@composite(method=False)
+def asarray(
+    obj: Any,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """Like `as_tensor`, for buffers and DLPack too; `copy` forces or forbids a copy."""
+    shared = True
+    if isinstance(obj, Tensor):
+        source = obj
+    elif _is_numpy(obj):
+        source = _host().from_array(obj, True)
+    elif hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
+        source = from_dlpack(obj)
+    elif isinstance(obj, bytes | bytearray | memoryview):
+        source = frombuffer(obj, dtype=dtype or _core.get_default_dtype())
+    else:
+        source, shared = tensor(obj, dtype=dtype, device=device), False
+    result = source.to(device=device, dtype=dtype, copy=bool(copy) and shared)
+    if copy is False and (result is not source or not shared):
+        raise ValueError("can't alias the data with this dtype and device, and copy=False was given")
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.requires_grad_() if requires_grad else result.detach()
+
+
+@composite(method=False)
+def from_numpy(ndarray: Any) -> Tensor:
+    """Return a tensor that shares an array's memory."""
+    host = _host()
+    if not isinstance(ndarray, host.np.ndarray):
+        raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
+    host.tensor_type_of(ndarray)
+    if reason := host.why_not_shareable(ndarray):
+        raise ValueError(f"{reason}, so its memory cannot be shared. tensor(array) copies it.")
+    if not ndarray.flags.writeable:
+        # Writing to it could crash, and tensors have no read-only flag.
+        warnings.warn("The given NumPy array is not writable, so it was copied.", stacklevel=2)
+        ndarray = ndarray.copy()
+    return host.from_array(ndarray, True)
+
+
+@composite(method=False)
+def frombuffer(
+    buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """Return a 1-d tensor over a buffer's memory, or over a copy if that is read-only."""
+    size = memoryview(buffer).nbytes - offset
+    if offset < 0 or size <= 0 or count == 0 or (size % dtype.itemsize if count < 0 else size < count * dtype.itemsize):
+        raise ValueError(
+            f"a buffer of {size + offset} bytes does not hold {'whole' if count < 0 else count} "
+            f"elements of {dtype} from offset {offset}"
+        )
+    raw = _host().np.frombuffer(buffer, "uint8", size if count < 0 else count * dtype.itemsize, offset)
+    if not raw.flags.writeable or raw.ctypes.data % dtype.to_real().itemsize:
+        raw = raw.copy()
+    return _host().from_array(raw, True).view(dtype).requires_grad_(requires_grad)
+
+
+@method
+def numpy(self: Tensor, *, force: bool = False) -> Any:
+    """Return an array that shares this tensor's memory; `force` detaches and moves it first."""
+    if self.requires_grad and _core.get_grad_enabled() and not force:
+        raise RuntimeError(
+            "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() "
+            "instead; no gradient will flow back through what NumPy computes."
+        )
+    if self.device is not CPU and not force:
+        raise TypeError(
+            f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() to copy "
+            "the tensor to host memory first."
+        )
+    while self.device is not CPU or self._payload is not None:
+        self = host_copy(self)
+    _core.mark_shared(self)
+    return _host().as_array(self)
+
+
+@method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    return _host().np.array(self.numpy(), dtype=dtype, copy=copy)
+
+
+@method
+def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    return _host().from_array(array, True)
+
+
+@method
+def __dlpack__(self: Tensor, **options: Any) -> Any:
+    if self.requires_grad:
+        raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+    return self.numpy().__dlpack__(**options)
+
+
+@method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    return 1, 0
+
+
+class _Capsule:
+    """Lets NumPy open a bare DLPack capsule."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
+@composite(method=False)
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """Return a tensor that shares the memory of another library's array, or of a capsule."""
+    if isinstance(ext_tensor, Tensor):
+        return ext_tensor.detach()
+    source = ext_tensor if hasattr(ext_tensor, "__dlpack__") else _Capsule(ext_tensor)
+    return _host().from_array(_host().np.from_dlpack(source), True)
+
+
+@composite(method=False)
+def to_dlpack(tensor: Tensor) -> Any:
+    """Return a DLPack capsule over a tensor's memory."""
+    return tensor.detach().__dlpack__()
+
+
+Tensor.__array_priority__ = 1000

@@ -1,0 +1,71 @@
+"""The process-wide settings: default dtype and device, and the number of threads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _core, _types
+from .._devices.backends import resolve_device
+from .declare import Device, DType, composite
+from .legacy import read_tensor_type
+
+_earlier_devices: list[_types.device] = []
+
+
+@composite()
+def get_default_dtype() -> Any:
+    """Return the dtype that Python floats become."""
+    return _core.get_default_dtype()
+
+
+@composite()
+def set_default_dtype(d: DType) -> None:
+    """Set the dtype that Python floats become."""
+    if not d.is_floating_point:
+        raise TypeError(f"only floating-point types are supported as the default type, not {d}")
+    _core.set_default_dtype(d)
+
+
+@composite()
+def get_default_device() -> Any:
+    """Return the device that new tensors are made on."""
+    return _core.get_default_device()
+
+
+@composite()
+def set_default_device(device: Device) -> None:
+    """Set the device that new tensors are made on; None is the CPU."""
+    _core.set_default_device(resolve_device("cpu" if device is None else device))
+
+
+@composite()
+def set_default_tensor_type(t: Any) -> None:
+    """Set the default dtype and device together, from a type such as `DoubleTensor`."""
+    dtype, device_type = read_tensor_type(t)
+    set_default_dtype(dtype)
+    set_default_device(device_type)
+
+
+@composite()
+def get_num_threads() -> int:
+    """Return how many threads large operations use."""
+    return _core.get_num_threads()
+
+
+@composite()
+def set_num_threads(count: int) -> None:
+    """Set how many threads large operations use."""
+    if not 0 < count <= 1024:
+        raise RuntimeError(f"set_num_threads expects a positive integer up to 1024, not {count}")
+    _core.set_num_threads(count)
+
+
+def _enter_device(self: _types.device) -> _types.device:
+    before = get_default_device()
+    set_default_device(self)
+    _earlier_devices.append(before)
+    return self
+
+
+_types.device.__enter__ = _enter_device
+_types.device.__exit__ = lambda self, *exception: set_default_device(_earlier_devices.pop())

@@ -1,0 +1,228 @@
+"""Making tensors of a given shape: empty, constant, or counting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import _core
+from .._types import int64, strided
+from .declare import Device, DType, Ints, MemoryFormat, Number, Tensor, composite
+from .formats import strides_in_format
+
+_new = _core.function("_new")
+_arange = _core.function("_arange")
+
+
+def finish(tensor: Tensor, layout: Any, requires_grad: bool) -> Tensor:
+    """Apply the options that every factory has."""
+    if layout is not None and layout is not strided:
+        raise NotImplementedError(f"backlit has only strided tensors, but got layout={layout}")
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def strides_like(input: Tensor, memory_format: MemoryFormat) -> tuple[int, ...]:
+    """Return the strides of a new tensor that is modelled on `input`."""
+    strides = memory_format and strides_in_format(input.shape, memory_format)
+    return _core.dense_strides(input) if strides is None else strides
+
+
+def _declare_constant(name: str, value: int | None, filling: str) -> None:
+    def make(
+        size: Ints,
+        *,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Device = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+        memory_format: MemoryFormat = None,
+    ) -> Tensor:
+        strides = memory_format and strides_in_format(size, memory_format)  # type: ignore[arg-type]
+        return finish(_new(None, size, strides, value, dtype, device), layout, requires_grad)
+
+    def make_like(
+        input: Tensor,
+        *,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Device = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+        memory_format: MemoryFormat = None,
+    ) -> Tensor:
+        made = _new(input, input.shape, strides_like(input, memory_format), value, dtype, device)
+        return finish(made, layout, requires_grad)
+
+    def make_new(
+        input: Tensor,
+        size: Ints,
+        *,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Device = None,
+        requires_grad: bool = False,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        return finish(_new(input, size, None, value, dtype, device), layout, requires_grad)
+
+    make.__doc__ = f"Make a tensor of {filling}."
+    make_like.__doc__ = f"Make a tensor of {filling} with the shape, dtype and device of `input`."
+    make_new.__doc__ = f"Make a tensor of {filling} with this one's dtype and device."
+    composite(name=name)(make)
+    composite(name=f"{name}_like", method=False)(make_like)
+    composite(name=f"new_{name}", function=False)(make_new)
+
+
+_declare_constant("empty", None, "undefined values")
+_declare_constant("zeros", 0, "zeros")
+_declare_constant("ones", 1, "ones")
+
+
+@composite()
+def full(
+    size: Ints,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Make a tensor that holds one value throughout."""
+    dtype = dtype or _core.result_type((fill_value,))
+    return finish(_new(None, size, None, fill_value, dtype, device), layout, requires_grad)
+
+
+@composite(method=False)
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: MemoryFormat = None,
+) -> Tensor:
+    """Make a tensor of one value with the shape, dtype and device of `input`."""
+    made = _new(input, input.shape, strides_like(input, memory_format), fill_value, dtype, device)
+    return finish(made, layout, requires_grad)
+
+
+@composite(function=False)
+def new_full(
+    input: Tensor,
+    size: Ints,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Make a tensor of one value with this one's dtype and device."""
+    return finish(_new(input, size, None, fill_value, dtype, device), layout, requires_grad)
+
+
+@composite()
+def empty_strided(
+    size: Ints,
+    stride: Ints,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Make a tensor of undefined values with the given strides."""
+    return finish(_new(None, size, stride, None, dtype, device), layout, requires_grad)
+
+
+@composite(function=False)
+def new_empty_strided(
+    input: Tensor,
+    size: Ints,
+    stride: Ints,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Do as `empty_strided` does, with this tensor's dtype and device."""
+    return finish(_new(input, size, stride, None, dtype, device), None, requires_grad)
+
+
+@composite()
+def arange(
+    start: Number | None = None,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Count from `start` up to but not including `end`; given one number, count to it from 0."""
+    bounds: Any = (0, start, step) if end is None else (start or 0, end, step)
+    if not all(isinstance(bound, int | float) for bound in bounds):
+        raise TypeError(f"arange() needs a real end, start and step, but got {bounds}")
+    first, last, stride = bounds
+    if stride == 0 or not all(map(math.isfinite, bounds)):
+        raise RuntimeError(f"step must be nonzero and the range finite: {first} -> {last} by {stride}")
+    if (last - first) * stride < 0:
+        raise RuntimeError(
+            f"upper bound and lower bound inconsistent with step sign: {first} -> {last} by {stride}"
+        )
+    whole = all(isinstance(bound, int) for bound in (start or 0, *bounds)) and not isinstance(start, float)
+    count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
+    if count >= 2**63:
+        raise RuntimeError(f"invalid size, possible overflow: {first} -> {last} by {stride}")
+    dtype = dtype or (int64 if whole else _core.get_default_dtype())
+    return finish(_arange(count, first, stride, dtype, device), layout, requires_grad)
+
+
+@composite()
+def linspace(
+    start: Number,
+    end: Number,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return `steps` evenly spaced values from `start` to `end`, both included."""
+    if steps < 0:
+        raise RuntimeError(f"number of steps must be non-negative, but got {steps}")
+    dtype = dtype or _core.result_type((start, end, 1.0))
+    counts, step = arange(steps, dtype=float, device=device), (end - start) / max(steps - 1, 1)  # type: ignore[arg-type]
+    # Measuring from the nearer end makes both ends exact.
+    values = (start + step * counts).where(counts < max(steps // 2, 1), end - step * (steps - 1 - counts))
+    return finish(_core.function("_to_copy")(values, dtype), layout, requires_grad)
+
+
+@composite()
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Make a matrix with ones on its diagonal and zeros elsewhere."""
+    columns = n if m is None else m
+    matrix = _new(None, (n, columns), None, 0, dtype, device)
+    matrix.as_strided((min(n, columns),), (columns + 1,)).fill_(1)
+    return finish(matrix, layout, requires_grad)

@@ -1,0 +1,30 @@
+"""All that the core calls in Python, each loaded on first use: its one way up to higher rooms."""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "_types": "CPU Origin SavedValue Size contiguous_format",
+    "_devices.backends": "allocate compute_elsewhere host_copy resolve_device",
+    "_operators.in_place": "write_in_place write_out",
+    "_operators.formats": "is_in_format strides_in_format",
+    "_operators.indexing": "expand_masks index_from_list index_item put_by_index",
+    "_operators.conversion": "nested_item plain_number",
+    "_operators.legacy": "construct",
+    "_operators.overrides": "call_method_override call_override no_override",
+    "_operators.reflection": "documentation no_overload reduce_function signature_of "
+    "unsupported_dtype",
+    "_operators.user_code": "is_user_code",
+    "autograd._edits": "copy_with_window",
+    "autograd._hooks": "history_replaced",
+    "func._wrappers": "run_on_wrappers",
+    "_diagnosis.errors": "diagnose node_failed non_leaf_grad_read",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(name)
+    found = globals()[name] = getattr(importlib.import_module(f"backlit.{_HOME_OF[name]}"), name)
+    return found

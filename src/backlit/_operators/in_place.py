@@ -1,0 +1,86 @@
+"""The `name_` and `out=` forms, for operators whose kernels make a new tensor."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from .. import _core
+from .._core import Operator, Tensor
+from .._devices.backends import tensors_in
+from .._types import bool_, dtype
+
+
+def category(kind: dtype) -> int:
+    """Rank bool below integers, below floats, below complex numbers."""
+    return 3 if kind.is_complex else 2 if kind.is_floating_point else int(kind is not bool_)
+
+
+def _check_castable(result: Tensor, target: Tensor) -> None:
+    if category(result.dtype) > category(target.dtype):
+        raise RuntimeError(
+            f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+        )
+
+
+def write_in_place(op: Operator, target: Tensor, result: Tensor) -> Tensor:
+    """Copy an operator's result over its first argument."""
+    _check_castable(result, target)
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"{op.name}: output with shape {list(target.shape)} doesn't match the broadcast "
+            f"shape {list(result.shape)}"
+        )
+    return target.copy_(result)
+
+
+def overwrite(op: Operator, target: Tensor, *rest: Any) -> Tensor:
+    """Run a composite in place. It gets a copy if it may save what is about to be overwritten."""
+    recorded = _core.get_grad_enabled() and any(t.requires_grad for t in tensors_in((target, rest)))
+    if recorded:
+        _core.check_may_record_edit(target)
+    return write_in_place(op, target, op(target.clone() if recorded else target, *rest))
+
+
+def become_view(op: Operator, target: Tensor, *rest: Any) -> Tensor:
+    """Change a tensor's layout in place, as `unsqueeze_` does."""
+    recorded = _core.get_grad_enabled() and target.requires_grad
+    if recorded:
+        _core.check_may_record_edit(target)
+    view = op(target, *rest)
+    _core.take_memory(target, view)
+    _core.note_edit(target)
+    if recorded or not target.requires_grad:
+        _core.take_history(target, view)
+    return target
+
+
+def write_out(op: Operator, args: tuple[Any, ...], out: Any) -> Any:
+    """Run an operator, and put its results in the tensors given as `out=`."""
+    targets = tuple(out) if isinstance(out, tuple | list) else (out,)
+    if not all(isinstance(target, Tensor) for target in targets):
+        raise TypeError(f"{op.name}(): argument 'out' must be Tensor, not {type(out).__name__}")
+    names, tracked = op.entry.names, any(t.requires_grad for t in tensors_in((args, targets)))
+    if "dtype" in names and args[index := names.index("dtype")] is None and len(targets) == 1:
+        args = (*args[:index], targets[0].dtype, *args[index + 1 :])
+    result = op(*args)
+    results = result if isinstance(result, tuple | list) else (result,)
+    if len(results) != len(targets):
+        raise TypeError(f"{op.name}(): 'out' must hold {len(results)} tensors, not {len(targets)}")
+    if tracked and _core.get_grad_enabled() and any(t.requires_grad for t in (*results, *targets)):
+        raise RuntimeError(
+            f"{op.entry.name}(): functions with out=... arguments don't support automatic "
+            "differentiation, but one of the arguments requires grad. Drop `out=`."
+        )
+    for target, value in zip(targets, results, strict=True):
+        _check_castable(value, target)
+        if target.shape != value.shape:
+            if target.numel():
+                warnings.warn(
+                    f"An output with one or more elements was resized since it had shape "
+                    f"{list(target.shape)}, but the result has shape {list(value.shape)}.",
+                    stacklevel=2,
+                )
+            target.resize_(value.shape)
+        target.copy_(value)
+    return targets if isinstance(result, tuple | list) else targets[0]

@@ -1,0 +1,107 @@
+"""The `__torch_function__` protocol, by which subclasses survive operators or replace them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .. import _core
+from .._core import Tensor
+from .._table.expression import ops
+
+
+def no_override(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """As a class's `__torch_function__`, this makes operators treat it as a plain tensor."""
+    with WithoutOverrides():
+        return func(*args, **(kwargs or {}))
+
+
+class WithoutOverrides:
+    """Inside it, operators ignore `__torch_function__`."""
+
+    def __enter__(self) -> None:
+        self.before = _core.set_overrides_enabled(False)
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_overrides_enabled(self.before)
+
+
+def overriders(values: Iterable[Any]) -> list[Any]:
+    """Return one argument of each class that overrides, with subclasses before their bases."""
+    found: list[Any] = []
+    for value in values:
+        for item in value if isinstance(value, list | tuple) else (value,):
+            kind = type(item)
+            if kind is Tensor or getattr(kind, "__torch_function__", no_override) is no_override:
+                continue
+            if all(type(other) is not kind for other in found):
+                bases = (i for i, other in enumerate(found) if isinstance(item, type(other)))
+                found.insert(next(bases, len(found)), item)
+    return found
+
+
+def call_override(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Offer a call to each overriding argument in turn."""
+    candidates = overriders((*args, *keywords.values()))
+    types = tuple(map(type, candidates))
+    for candidate in candidates:
+        result = candidate.__torch_function__(function, types, args, keywords)
+        if result is not NotImplemented:
+            return result
+    raise TypeError(
+        f"no implementation found for '{function.__name__}' on types that implement "
+        f"__torch_function__: {list(types)}"
+    )
+
+
+def call_method_override(name: str, *args: Any) -> Any:
+    """Do the same for a special method."""
+    return call_override(getattr(Tensor, name), args, {})
+
+
+def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
+    """Return a tensor of class `cls` with this one's memory, whose gradient flows back to it."""
+    with WithoutOverrides():
+        alias = ops._alias(input)
+    result = _core.as_subclass(cls, alias)
+    _core.take_history(result, alias)
+    return result
+
+
+def _convert(value: Any, cls: type[Tensor]) -> Any:
+    if isinstance(value, Tensor) and not isinstance(value, cls):
+        return as_subclass(value, cls)
+    if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+        return type(value)([_convert(item, cls) for item in value])
+    return value
+
+
+def _keep_subclass(
+    cls: type[Tensor],
+    func: Callable[..., Any],
+    types: Iterable[type],
+    args: Any = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
+    """Run the operator, and give its results this class."""
+    if not all(issubclass(cls, kind) for kind in types):
+        return NotImplemented
+    return _convert(no_override(func, types, args, kwargs), cls)
+
+
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+    """Return a leaf of class `cls` that shares the memory of `data`."""
+    if not isinstance(data, Tensor):
+        raise TypeError(f"{cls.__name__} needs a Tensor, but got {type(data).__name__}")
+    with WithoutOverrides():
+        leaf = _core.as_subclass(cls, data.detach())
+    _core.mark_made(leaf)
+    return leaf.requires_grad_(require_grad)
+
+
+for _name, _value in (
+    ("as_subclass", as_subclass),
+    ("__torch_function__", classmethod(_keep_subclass)),
+    ("_make_subclass", staticmethod(_make_subclass)),
+):
+    setattr(Tensor, _name, _value)

@@ -1,0 +1,37 @@
+"""The named tuples that operators with several results return."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+RESULT_TYPES: dict[tuple[str, tuple[str, ...]], type] = {}
+
+
+class NamedResults(tuple[Any, ...]):
+    """A tuple whose items also have names, such as `values` and `indices`."""
+
+    __slots__ = ()
+    _fields: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        items = ",\n".join(f"{name}={item!r}" for name, item in zip(self._fields, self, strict=True))
+        return f"torch.return_types.{type(self).__name__}(\n{items})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self).__name__, self._fields, tuple(self))
+
+
+def _rebuild(name: str, fields: tuple[str, ...], items: tuple[Any, ...]) -> Any:
+    return result_type(name, fields)(items)
+
+
+def result_type(name: str, fields: Sequence[str]) -> type:
+    """Return the class of an operator's results. It is called with one tuple."""
+    key = name, tuple(fields)
+    if key not in RESULT_TYPES:
+        members = {field: property(itemgetter(i)) for i, field in enumerate(fields)}
+        fixed = {"__slots__": (), "__module__": "backlit.return_types", "_fields": key[1]}
+        RESULT_TYPES[key] = type(name, (NamedResults,), {**members, **fixed})
+    return RESULT_TYPES[key]

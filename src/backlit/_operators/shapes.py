@@ -1,0 +1,104 @@
+"""The everyday composites over views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._table.expression import ops
+from .._types import Size
+from .declare import FUNCTIONS, Ints, Tensor, attribute, composite
+
+
+@composite(name="split")
+def _split_by_sizes(input: Tensor, split_size: Ints, dim: int = 0) -> Any:
+    return input.split_with_sizes(split_size, dim)
+
+
+@composite(name="split", method=False)
+def _split_by_either(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
+    if not isinstance(split_size_or_sections, int | tuple | list):
+        raise TypeError(f"split() needs a size or sizes, but got {split_size_or_sections!r}")
+    return tensor.split(split_size_or_sections, dim)
+
+
+@composite(function=False)
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """View the tensor in the shape of `other`."""
+    return input.view(other.shape)
+
+
+@composite(function=False)
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """Reshape the tensor to the shape of `other`."""
+    return input.reshape(other.shape)
+
+
+@composite(function=False)
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    """Expand the tensor to the shape of `other`."""
+    return input.expand(other.shape)
+
+
+def broadcast_shapes(*shapes: Any) -> Size:
+    """Return the shape that tensors of these shapes broadcast to."""
+    result: list[int] = []
+    for given in shapes:
+        shape = (given,) if isinstance(given, int) else tuple(given)
+        result[:0] = [1] * (len(shape) - len(result))
+        for dim, size in enumerate(shape, len(result) - len(shape)):
+            if size < 0 or (size != 1 and result[dim] not in (1, size)):
+                raise RuntimeError(
+                    f"The size of tensor a ({result[dim]}) must match the size of tensor b "
+                    f"({size}) at non-singleton dimension {dim}"
+                )
+            result[dim] = result[dim] if size == 1 else size
+    return Size(result)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Expand tensors to their common shape."""
+    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in tensors)
+
+
+FUNCTIONS.update(broadcast_shapes=broadcast_shapes, broadcast_tensors=broadcast_tensors)
+
+
+@attribute
+def T(self: Tensor) -> Tensor:
+    """A view with the dimensions in reverse order."""
+    return self.permute(tuple(range(self.ndim))[::-1])
+
+
+@attribute
+def mT(self: Tensor) -> Tensor:
+    """A view with the last two dimensions swapped."""
+    if self.ndim == 1:
+        raise RuntimeError("tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor.")
+    return self.transpose(-2, -1) if self.ndim else self
+
+
+@attribute
+def H(self: Tensor) -> Tensor:
+    """The conjugate transpose of a matrix."""
+    if self.ndim not in (0, 2):
+        raise RuntimeError(f"tensor.H is only supported on matrices. Got {self.ndim}-D tensor.")
+    return self.mT.conj()
+
+
+@attribute
+def mH(self: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix in a batch."""
+    return self.mT.conj()
+
+
+for _part in "real", "imag":
+    setattr(
+        Tensor,
+        _part,
+        property(
+            getattr(ops, _part),
+            lambda self, value, part=_part: getattr(self, part).__setitem__(..., value),
+            doc=f"A view of the {_part} parts.",
+        ),
+    )

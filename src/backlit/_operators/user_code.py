@@ -1,0 +1,22 @@
+"""Tells the user's code from that of backlit, the standard library and installed packages."""
+
+import os
+from functools import cache
+from types import CodeType
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+
+
+@cache
+def is_user_file(name: str) -> bool:
+    """Say whether a code object's file name is one of the user's."""
+    if name.startswith((_PACKAGE, _STANDARD_LIBRARY, "<frozen ")):
+        return False
+    return not any(folder in name for folder in _INSTALLED)
+
+
+def is_user_code(code: CodeType) -> bool:
+    """Say whether origins may point into this code."""
+    return is_user_file(code.co_filename)

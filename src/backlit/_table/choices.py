@@ -1,0 +1,129 @@
+"""Pointwise operators whose result is one of their operands."""
+
+from typing import Any
+
+from .arithmetic import REALS
+from .entry import pointwise
+from .expression import ops
+from .logic import ORDERED
+
+pointwise(
+    "where(condition: Operand, input: Operand, other: Operand)",
+    grad_fn="WhereBackward0",
+    method=False,
+    in_place=False,
+    masks=["condition"],
+    forward=lambda condition, input, other: ops.where(condition, input, other),
+    derivatives={
+        "input": lambda grad, condition: ops.where(condition, grad, 0),
+        "other": lambda grad, condition: ops.where(condition, 0, grad),
+    },
+    doc="""Take `input` where the condition holds, and `other` elsewhere.
+
+    The side not taken gets a gradient of zero, which is still multiplied by that side's own slope:
+    if that is infinite the result is NaN. See `autograd.strong_zeros`.
+    """,
+)
+
+for overload, kind, node in ("", "Tensor", 1), (".number", "Number", 0):
+    pointwise(
+        f"masked_fill{overload}(input: Tensor, mask: Tensor, value: {kind})",
+        grad_fn=f"MaskedFillBackward{node}",
+        result="first",
+        masks=["mask"],
+        forward=lambda input, mask, value: ops.where(mask, value, input),
+        derivatives={
+            "input": lambda grad, mask: ops.where(mask, 0, grad),
+            **({"value": lambda grad, mask: ops.where(mask, grad, 0)} if node else {}),
+        },
+        samples=(lambda t: [(t(3, 4), t.mask(4), t())]) if node else None,
+        doc="Put `value` wherever the mask is true.",
+    )
+
+
+def _share(grad: Any, mine: Any, theirs: Any, loses: Any) -> Any:
+    """Give the gradient to the operand that was chosen, and half to each in a tie."""
+    return ops.where(loses, 0, ops.where(mine == theirs, grad / 2, grad))
+
+
+pointwise(
+    "maximum(input: Tensor, other: Tensor)",
+    grad_fn="MaximumBackward0",
+    in_place=False,
+    categories=ORDERED,
+    forward=lambda input, other: ops.maximum(input, other),
+    derivatives={
+        "input": lambda grad, input, other: _share(grad, input, other, input < other),
+        "other": lambda grad, input, other: _share(grad, input, other, input > other),
+    },
+    doc="Return the greater of each pair. In a tie, each gets half of the gradient.",
+)
+pointwise(
+    "minimum(input: Tensor, other: Tensor)",
+    grad_fn="MinimumBackward0",
+    in_place=False,
+    categories=ORDERED,
+    forward=lambda input, other: ops.minimum(input, other),
+    derivatives={
+        "input": lambda grad, input, other: _share(grad, input, other, input > other),
+        "other": lambda grad, input, other: _share(grad, input, other, input < other),
+    },
+    doc="Return the lesser of each pair. In a tie, each gets half of the gradient.",
+)
+
+AT_LEAST: dict[str, Any] = {
+    "categories": REALS,
+    "forward": lambda input, min: ops.maximum(input, min),
+    "derivatives": {"input": lambda grad, input, min: ops.where(input >= min, grad, 0)},
+}
+AT_MOST: dict[str, Any] = {
+    "categories": REALS,
+    "forward": lambda input, max: ops.minimum(input, max),
+    "derivatives": {"input": lambda grad, input, max: ops.where(input <= max, grad, 0)},
+}
+
+for bound, fields, by_bound in (
+    ("min", AT_LEAST, lambda grad, input, min: ops.where(input < min, grad, 0)),
+    ("max", AT_MOST, lambda grad, input, max: ops.where(input > max, grad, 0)),
+):
+    pointwise(
+        f"clamp_{bound}(input: Tensor, {bound}: Tensor)",
+        grad_fn=f"Clamp{bound.title()}Backward1",
+        doc=f"Clamp on one side only, at `{bound}`.",
+        **{**fields, "derivatives": {**fields["derivatives"], bound: by_bound}},
+    )
+    pointwise(
+        f"clamp_{bound}.number(input: Tensor, {bound}: Number)",
+        grad_fn=f"Clamp{bound.title()}Backward0",
+        **fields,
+    )
+
+BETWEEN: dict[str, Any] = {
+    "aliases": ["clip"],
+    "categories": REALS,
+    "forward": lambda input, min, max: ops.minimum(ops.maximum(input, min), max),
+}
+
+
+def _if_between(grad: Any, input: Any, min: Any, max: Any) -> Any:
+    return ops.where((input >= min) & (input <= max), grad, 0)
+
+
+pointwise(
+    "clamp(input: Tensor, min: Tensor, max: Tensor)",
+    grad_fn="ClampBackward0",
+    derivatives={
+        "input": _if_between,
+        "min": lambda grad, input, min, max: ops.where((input < min) & (min < max), grad, 0),
+        "max": lambda grad, input, min, max: ops.where((input > max) | (max < min), grad, 0),
+    },
+    doc="Keep each element between `min` and `max`. One that was outside gets no gradient.",
+    **BETWEEN,
+)
+pointwise(
+    "clamp.numbers(input: Tensor, min: Number, max: Number)",
+    grad_fn="ClampBackward1",
+    derivatives={"input": _if_between},
+    samples=lambda t: [(t(3, 4), -0.5, 0.7)],
+    **BETWEEN,
+)

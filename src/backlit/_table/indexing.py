@@ -1,0 +1,137 @@
+"""Reading and writing the elements that index tensors pick."""
+
+from typing import Any
+
+from .entry import linear, primitive
+from .expression import ops
+
+
+def _zeros(grad: Any, shape: Any) -> Any:
+    return ops._new(grad, shape, None, 0)
+
+
+def _numbered(model: Any) -> Any:
+    return ops.library.arange(model.numel(), device=model.device).view(model.shape)
+
+
+linear(
+    "_index(input: Tensor, indices: Indices, wraps: bool = True)",
+    grad_fn="IndexBackward0",
+    kernel="_index",
+    traced=True,
+    transpose=lambda grad, input_shape, indices: ops._index_put_(
+        _zeros(grad, input_shape), indices, grad, True
+    ),
+    accumulate=lambda buffer, grad, indices: ops._index_put_(buffer, indices, grad, True),
+    samples=lambda t: [
+        (t(4, 3), (t.ints(4, 5),)),
+        (t(2, 3, 4), (t.ints(2, 2, 1), None, t.ints(4, 3))),
+        (t(2, 3, 4), (None, t.ints(3, 2), t.ints(4, 2))),
+    ],
+    doc="Index by integer tensors; None keeps a dimension. `wraps` allows negative indices.",
+)
+
+
+def _written_values(grad: Any, indices: Any, accumulate: bool) -> Any:
+    picked = ops._index(grad, indices)
+    if accumulate or picked.numel() < 2:
+        return picked
+    # Of several values written to one place, only the one that stayed affects the result.
+    numbers = _numbered(picked)
+    stayed = ops._index_put(ops._new(numbers, grad.shape), indices, numbers, False)
+    return ops.where(ops._index(stayed, indices) == numbers, picked, 0)
+
+
+primitive(
+    "_index_put(input: Tensor, indices: Indices, values: Tensor, accumulate: bool)",
+    grad_fn="IndexPutBackward0",
+    kernel="_index_put",
+    in_place=True,
+    derivatives={
+        "input": lambda grad, indices, accumulate: (
+            grad if accumulate else ops._index_put(grad, indices, _zeros(grad, ()), False)
+        ),
+        "values": _written_values,
+    },
+    linear_in=["input, values"],
+    samples=lambda t: [
+        (t(4, 3), (t.ints(4, 5),), t(5, 3), True),
+        (t(4, 3), (t.ints(4, 5),), t(5, 3), False),
+        (t(2, 3), (None, t.ints(3, 1)), t(), False),
+    ],
+)
+linear(
+    "gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)",
+    grad_fn="GatherBackward0",
+    kernel="gather",
+    traced=True,
+    transpose=lambda grad, input_shape, dim, index: _zeros(grad, input_shape).scatter_add_(
+        dim, index, grad
+    ),
+    accumulate=lambda buffer, grad, dim, index: buffer.scatter_add_(dim, index, grad),
+    samples=lambda t: [(t(3, 4), 1, t.ints(4, 2, 5)), (t(), 0, t.ints(1))],
+    doc="For each element of `index`, read the input at that place along `dim`.",
+)
+
+
+def _padded(values: Any, shape: Any) -> Any:
+    """Give a gradient to all of a `src` that is larger than its index."""
+    if values.shape == shape:
+        return values
+    if values.numel() == 0:
+        return _zeros(values, shape)
+    if values.ndim != len(shape):
+        values = values.reshape((1,) * len(shape))
+    whole = _zeros(values, shape)
+    whole[tuple(map(slice, values.shape))] = values
+    return whole
+
+
+def _scattered_values(grad: Any, dim: int, index: Any, src_shape: Any) -> Any:
+    numbers = _numbered(index)
+    stayed = ops._new(numbers, grad.shape).scatter(dim, index, numbers).gather(dim, index)
+    return _padded(ops.where(stayed == numbers, grad.gather(dim, index), 0), src_shape)
+
+
+primitive(
+    "scatter(input: Tensor, dim: int, index: Tensor, src: Tensor)",
+    grad_fn="ScatterBackward0",
+    kernel="scatter",
+    in_place=True,
+    derivatives={
+        "input": lambda grad, dim, index: grad.scatter(dim, index, 0),
+        "src": _scattered_values,
+    },
+    linear_in=["input, src"],
+    samples=lambda t: [(t(3, 4), 1, t.ints(4, 3, 1), t(3, 1))],
+    doc="For each element of `index`, write `src` or a value to that place along `dim`.",
+)
+primitive(
+    "scatter.number(input: Tensor, dim: int, index: Tensor, value: Number)",
+    grad_fn="ScatterBackward1",
+    kernel="scatter",
+    in_place=True,
+    traced=True,
+    derivatives={"input": lambda grad, dim, index: grad.scatter(dim, index, 0)},
+    tangent=lambda input_tangent, dim, index: input_tangent.scatter(dim, index, 0),
+    samples=lambda t: [(t(3, 4), 0, t.ints(3, 2, 4), 1.5)],
+)
+primitive(
+    "scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor)",
+    grad_fn="ScatterAddBackward0",
+    kernel="scatter_add",
+    in_place=True,
+    derivatives={
+        "input": lambda grad: grad,
+        "src": lambda grad, dim, index, src_shape: _padded(grad.gather(dim, index), src_shape),
+    },
+    linear_in=["input, src"],
+    samples=lambda t: [(t(3, 4), 1, t.ints(4, 2, 5), t(2, 5))],
+    doc="For each element of `index`, add `src` to that place along `dim`.",
+)
+primitive(
+    "_nonzero(input: Tensor)",
+    kernel="searching.nonzero",
+    samples=lambda t: [(t.mask(3, 4),), (t.fixed(),)],
+    doc="Return a row of indices for each element that is not zero.",
+)

@@ -1,0 +1,224 @@
+"""Views, and the composites that give a view where they can."""
+
+from typing import Any
+
+from .entry import linear, native_composite, primitive
+from .expression import ops
+
+
+def view(signature: str, **fields: Any) -> None:
+    """Declare a linear operator whose result shares its input's memory."""
+    if "definition" not in fields:
+        fields.setdefault("kernel", signature.partition("(")[0].partition(".")[0].lstrip("_"))
+    fields.setdefault("traced", True)
+    linear(signature, view=True, **fields)
+
+
+def _reshaped_back(grad: Any, input_shape: Any) -> Any:
+    return grad.reshape(input_shape)
+
+
+primitive(
+    "detach(input: Tensor)",
+    kernel="alias",
+    view=True,
+    axes=[],
+    samples=lambda t: [(t(3),)],
+    doc="Return a tensor that shares this one's memory but has no history, so no gradient passes.",
+)
+view(
+    "_alias(input: Tensor)",
+    grad_fn="AliasBackward0",
+    axes=[],
+    transpose=lambda grad: grad,
+    samples=lambda t: [(t(3),)],
+)
+view(
+    "view(input: Tensor, size: Ints)",
+    grad_fn="ViewBackward0",
+    function=False,
+    transpose=_reshaped_back,
+    samples=lambda t: [(t(2, 6), (3, -1)), (t(), (1, 1)), (t(0, 2), (2, 0))],
+    doc="Show the same elements in another shape, or their bytes as another dtype.",
+)
+view(
+    "_reshape_alias(input: Tensor, size: Ints)",
+    grad_fn="ReshapeAliasBackward0",
+    kernel="view",
+    transpose=_reshaped_back,
+    samples=lambda t: [(t(2, 6), (3, 4))],
+)
+linear(
+    "_unsafe_view(input: Tensor, size: Ints)",
+    grad_fn="UnsafeViewBackward0",
+    kernel="view",
+    traced=True,
+    transpose=_reshaped_back,
+    samples=lambda t: [(t(2, 6), (3, 4))],
+    doc="Reshape a temporary that nothing else sees, so that autograd need not track a view.",
+)
+native_composite(
+    "reshape(input: Tensor, shape: Ints)",
+    samples=lambda t: [(t(2, 6), (3, -1)), (t(2, 3).t(), (6,))],
+    doc="Give the elements another shape: a view if the strides allow it, and otherwise a copy.",
+)
+native_composite(
+    "flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1)",
+    samples=lambda t: [(t(2, 3, 2),), (t(2, 3, 2), 1), (t(),)],
+    doc="Merge a range of dimensions into one.",
+)
+view(
+    "expand(input: Tensor, size: Ints, *, implicit: bool = False)",
+    grad_fn="ExpandBackward0",
+    function=False,
+    transpose=lambda grad, input_shape: ops.sum_to_size(grad, input_shape),
+    samples=lambda t: [(t(3, 1), (2, -1, 4)), (t(), (2,))],
+    doc="Repeat dimensions of size one without copying; -1 keeps a size.",
+)
+native_composite(
+    "sum_to_size(input: Tensor, size: Ints)",
+    function=False,
+    samples=lambda t: [(t(2, 3, 4), (3, 1)), (t(2, 3), (3,)), (t(2), ())],
+    doc="Undo broadcasting by summing.",
+)
+view(
+    "t(input: Tensor)",
+    grad_fn="TBackward0",
+    in_place="TBackward1",
+    transpose=lambda grad: grad.t(),
+    samples=lambda t: [(t(2, 3),), (t(3),)],
+    doc="Transpose a matrix.",
+)
+view(
+    "transpose(input: Tensor, dim0: int, dim1: int)",
+    grad_fn="TransposeBackward0",
+    in_place="TransposeBackward1",
+    aliases=["swapdims"],
+    axes=["dim0", "dim1"],
+    transpose=lambda grad, dim0, dim1: grad.transpose(dim0, dim1),
+    samples=lambda t: [(t(2, 3, 4), 0, -1), (t(), 0, 0)],
+    doc="Swap two dimensions.",
+)
+view(
+    "permute(input: Tensor, dims: Ints)",
+    grad_fn="PermuteBackward0",
+    traced=False,
+    transpose=lambda grad, dims: grad.permute(
+        sorted(range(len(dims)), key=lambda i: dims[i] % len(dims))
+    ),
+    samples=lambda t: [(t(2, 3, 4), (-1, 0, 1))],
+    doc="Put the dimensions in the given order.",
+)
+
+for node, (overload, parameters, axes, samples) in enumerate(
+    [
+        ("", "", None, lambda t: [(t(1, 3, 1),)]),
+        (".dim", ", dim: int", ["dim"], lambda t: [(t(1, 3, 1), -1), (t(2, 3), 0)]),
+        (".dims", ", dim: Ints", ["dim"], lambda t: [(t(1, 3, 1), (0, 1))]),
+    ]
+):
+    view(
+        f"squeeze{overload}(input: Tensor{parameters})",
+        grad_fn=f"SqueezeBackward{node}",
+        in_place=f"SqueezeBackward{node + 3}",
+        axes=axes,
+        transpose=_reshaped_back,
+        samples=samples,
+        doc="Drop the dimensions of size one, or those of them that are listed.",
+    )
+view(
+    "unsqueeze(input: Tensor, dim: int)",
+    grad_fn="UnsqueezeBackward0",
+    in_place="UnsqueezeBackward1",
+    transpose=lambda grad, dim: grad.squeeze(dim),
+    samples=lambda t: [(t(2, 3), 1), (t(2), -1), (t(), 0)],
+    doc="Insert a dimension of size one.",
+)
+
+
+view(
+    "select(input: Tensor, dim: int, index: int)",
+    grad_fn="SelectBackward0",
+    axes=["dim"],
+    transpose=lambda grad, input_shape, dim, index: ops._unselect(grad, input_shape, dim, index),
+    accumulate=lambda buffer, grad, dim, index: buffer.select(dim, index).add_(grad),
+    samples=lambda t: [(t(3, 4), 1, -2), (t(3), 0, 1)],
+    doc="Take one index along a dimension, which is dropped.",
+)
+view(
+    "_slice(input: Tensor, dim: int, start: int, end: int, step: int)",
+    grad_fn="SliceBackward0",
+    axes=["dim"],
+    transpose=lambda grad, input_shape, dim, start, end, step: ops._unslice(
+        grad, input_shape, dim, start, end, step
+    ),
+    accumulate=lambda buffer, grad, dim, start, end, step: ops._slice(
+        buffer, dim, start, end, step
+    ).add_(grad),
+    samples=lambda t: [(t(3, 6), 1, 1, -1, 2), (t(3), 0, 5, 9, 1)],
+)
+
+
+def _placed(grad: Any, size: Any, view: Any, *where: Any) -> Any:
+    whole = ops._new(grad, size, None, 0)
+    view(whole, *where).copy_(grad)
+    return whole
+
+
+linear(
+    "_unselect(input: Tensor, size: Ints, dim: int, index: int)",
+    grad_fn="SelectBackwardBackward0",
+    traced=True,
+    definition=lambda input, size, *where: _placed(input, size, ops.select, *where),
+    transpose=lambda grad, dim, index: grad.select(dim, index),
+    samples=lambda t: [(t(3), (3, 4), 1, -2)],
+)
+linear(
+    "_unslice(input: Tensor, size: Ints, dim: int, start: int, end: int, step: int)",
+    grad_fn="SliceBackwardBackward0",
+    traced=True,
+    definition=lambda input, size, *where: _placed(input, size, ops._slice, *where),
+    transpose=lambda grad, dim, start, end, step: ops._slice(grad, dim, start, end, step),
+    samples=lambda t: [(t(2), (5,), 0, 1, 5, 2)],
+)
+native_composite(
+    "narrow(input: Tensor, dim: int, start: int, length: int)",
+    samples=lambda t: [(t(3, 5), 1, -3, 2)],
+    doc="Take `length` elements along a dimension, from `start`.",
+)
+
+view(
+    "split(input: Tensor, split_size: int, dim: int = 0)",
+    grad_fn="SplitBackward0",
+    axes=["dim"],
+    transpose=lambda grad, input_shape, dim, split_size: ops._join_pieces(
+        grad, input_shape, dim, split_size
+    ),
+    samples=lambda t: [(t(2, 5), 2, 1), (t(4), 9)],
+    doc="Cut along a dimension into views of one size (the last may be shorter), or of given sizes.",
+)
+view(
+    "split_with_sizes(input: Tensor, split_sizes: Ints, dim: int = 0)",
+    grad_fn="SplitWithSizesBackward0",
+    kernel="split",
+    axes=["dim"],
+    transpose=lambda grad, input_shape, dim, split_sizes: ops._join_pieces(
+        grad, input_shape, dim, split_sizes
+    ),
+    samples=lambda t: [(t(2, 5), (1, 0, 4), -1)],
+    doc="Cut along a dimension into views of the given sizes.",
+)
+native_composite(
+    "chunk(input: Tensor, chunks: int, dim: int = 0)",
+    samples=lambda t: [(t(2, 5), 3, 1)],
+    doc="Cut along a dimension into at most `chunks` views of one size; the last may be shorter.",
+)
+view(
+    "unbind(input: Tensor, dim: int = 0)",
+    grad_fn="UnbindBackward0",
+    axes=["dim"],
+    transpose=lambda grad, input_shape, dim: ops._join_pieces(grad, input_shape, dim, ()),
+    samples=lambda t: [(t(2, 3), 1), (t(3),)],
+    doc="Return a view for each index along a dimension.",
+)
+native_composite("_join_pieces(grads: Indices, size: Ints, dim: int, sizes: Ints)")

@@ -1,0 +1,232 @@
+"""The small value types: dtypes, devices, sizes, layouts, and the records that the core hands out."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, SupportsIndex, overload
+
+
+class _Constant:
+    """One of a fixed set of objects, each of which is `backlit.<name>`."""
+
+    __module__ = "backlit"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+class dtype(_Constant):
+    """The type of a tensor's elements."""
+
+    __module__ = "backlit"
+
+    def __init__(self, name: str, itemsize: int) -> None:
+        self.name, self.itemsize = name, itemsize
+        self.is_floating_point = "float" in name
+        self.is_complex = "complex" in name
+        self.is_signed = name not in ("bool", "uint8")
+
+    def to_real(self) -> dtype:
+        """Return the type of a complex type's parts; any other is its own."""
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    def to_complex(self) -> dtype:
+        """Return the smallest complex type that holds this one."""
+        return complex128 if self.to_real() is float64 else complex64
+
+
+DTYPES = (
+    bool_ := dtype("bool", 1),
+    uint8 := dtype("uint8", 1),
+    int8 := dtype("int8", 1),
+    int16 := dtype("int16", 2),
+    int32 := dtype("int32", 4),
+    int64 := dtype("int64", 8),
+    float16 := dtype("float16", 2),
+    bfloat16 := dtype("bfloat16", 2),
+    float32 := dtype("float32", 4),
+    float64 := dtype("float64", 8),
+    complex64 := dtype("complex64", 8),
+    complex128 := dtype("complex128", 16),
+)
+
+
+class memory_format(_Constant):
+    """An order of dimensions in memory."""
+
+    __module__ = "backlit"
+
+
+contiguous_format = memory_format("contiguous_format")
+preserve_format = memory_format("preserve_format")
+channels_last = memory_format("channels_last")
+channels_last_3d = memory_format("channels_last_3d")
+
+
+class layout(_Constant):
+    """How a tensor's elements are stored. All of backlit's tensors are `strided`."""
+
+    __module__ = "backlit"
+
+
+strided = layout("strided")
+sparse_coo = layout("sparse_coo")
+
+_DEVICE_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia")
+
+
+class device:
+    """Where a tensor lives: `device("cpu")`, `device("cuda", 1)` or `device("cuda:1")`.
+
+    As a context manager, it is where new tensors are made.
+    """
+
+    __module__ = "backlit"
+    __slots__ = ("index", "type")
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        if isinstance(type, device):
+            type, index = type.type, type.index
+        elif isinstance(type, int):
+            type, index = "cuda", type
+        elif not isinstance(type, str):
+            raise TypeError(f"a device is a string, an index or a device, but got {type!r}")
+        name, colon, number = type.partition(":")
+        if name not in _DEVICE_TYPES:
+            raise RuntimeError(
+                f"Expected one of {', '.join(_DEVICE_TYPES)} device type at start of device "
+                f"string: {type}"
+            )
+        if colon and (index is not None or not number.isdecimal()):
+            raise RuntimeError(f"Invalid device string: {type!r}")
+        if index is not None and index < 0:
+            raise RuntimeError(f"Device index must not be negative, but got {index}")
+        self.type, self.index = name, int(number) if colon else index
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.type,) if self.index is None else (self.type, self.index)
+
+    # `_operators.defaults` supplies these two, since they need the core.
+    __enter__: Any
+    __exit__: Any
+
+
+CPU = device("cpu")
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape: a tuple of ints."""
+
+    __module__ = "backlit"
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """Return the number of elements in a tensor of this shape."""
+        return math.prod(self)
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> Size: ...
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return Size(found) if type(index) is slice else found
+
+    def __add__(self, other: Any) -> Size:  # type: ignore[override]
+        return Size(tuple.__add__(self, other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: Any) -> Size:
+        return Size(tuple.__add__(other, self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: SupportsIndex) -> Size:
+        return Size(tuple.__mul__(self, count))
+
+
+# In the order of the core's `Reason`: why a tensor has, or lacks, a history.
+REASONS = (
+    "made",
+    "tracked",
+    "untracked_inputs",
+    "no_grad",
+    "inference_mode",
+    "detached",
+    "integer_result",
+    "not_differentiable",
+    "no_create_graph",
+)
+
+
+class Origin(NamedTuple):
+    """Where in the user's program something happened. `code` is None if no frame was theirs."""
+
+    code: Any
+    offset: int
+    operator: Any
+    module_reference: Any
+    reason_number: int
+
+    @property
+    def reason(self) -> str:
+        """One of `REASONS`."""
+        return REASONS[self.reason_number]
+
+    @property
+    def module(self) -> Any:
+        """The `nn.Module` that was being called, if it still exists."""
+        return self.module_reference and self.module_reference()
+
+    @property
+    def file(self) -> str | None:
+        """The name of the source file."""
+        return self.code and self.code.co_filename
+
+    @property
+    def line(self) -> int | None:
+        """The number of the line."""
+        lines = self.code.co_lines() if self.code else ()
+        return next((line for start, end, line in lines if start <= self.offset < end), None)
+
+
+class SavedValue(NamedTuple):
+    """What a node holds in one of its slots.
+
+    `state` is "kept", "overwritten", "packed", "unneeded", "freed", or "remembered" for a freed
+    tensor of one element, whose value is then a float.
+    """
+
+    value: Any
+    state: str
+
+
+# The names that operators' signatures use; see `_table.signature`.
+Number = builtins.bool | int | float | complex
+Ints = int | Sequence[int]
+DType = dtype
+Device = device | str | int | None
+MemoryFormat = memory_format | None

@@ -1,0 +1,31 @@
+"""Automatic differentiation."""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from . import function, graph
+from ._passes import backward, grad
+from .function import Function
+from .grad_mode import (
+    enable_grad,
+    inference_mode,
+    no_grad,
+    set_grad_enabled,
+    set_multithreading_enabled,
+)
+from .variable import Variable
+
+# Names that load on first use, with the module that each is, or comes from.
+_LAZY: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = _importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    found = globals()[name] = getattr(module, name, module)
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LAZY]

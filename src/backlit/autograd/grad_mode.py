@@ -1,0 +1,140 @@
+"""Switching the recording of operations on and off, for this thread."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Generator
+from typing import Any, Self, TypeVar
+
+from .. import _core
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+_IS_GENERATOR = 0x20
+
+is_grad_enabled = _core.get_grad_enabled
+is_inference_mode_enabled = _core.get_inference_mode
+
+
+class _Mode:
+    """A context manager that also decorates functions and generators."""
+
+    def __enter__(self) -> None:
+        raise NotImplementedError
+
+    def __exit__(self, *exception: object) -> None:
+        raise NotImplementedError
+
+    def clone(self) -> Self:
+        """Return another like it, so that each call of a decorated function has its own."""
+        return type(self)()
+
+    def _drive(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """Run a generator with the mode on only while its own code runs."""
+        resume: Any = generator.send
+        message = None
+        while True:
+            try:
+                with self.clone():
+                    item = resume(message)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, message = generator.send, (yield item)
+            except BaseException as error:
+                resume, message = generator.throw, error
+
+    def __call__(self, function: Body) -> Body:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self.clone():
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            return (yield from self._drive(function(*args, **kwargs)))
+
+        flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+        return functools.wraps(function)(generate if flags & _IS_GENERATOR else call)  # type: ignore[return-value]
+
+
+class _Fixed(_Mode):
+    """A mode with no arguments, which may therefore decorate without parentheses."""
+
+    enabled: bool
+
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        return super().__new__(cls) if function is None else cls()(function)
+
+    def __enter__(self) -> None:
+        self.prev = _core.set_grad_enabled(self.enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_grad_enabled(self.prev)
+
+
+class no_grad(_Fixed):
+    """Record nothing inside: results do not require grad, whatever their inputs."""
+
+    enabled = False
+
+
+class enable_grad(_Fixed):
+    """Record operations inside, even within `no_grad`."""
+
+    enabled = True
+
+
+class set_grad_enabled(_Mode):
+    """Switch recording on or off at once; as a context manager or decorator, only inside."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled() needs a bool, but got {type(mode).__name__}")
+        self.mode, self.prev = mode, _core.set_grad_enabled(mode)
+
+    def __call__(self, function: Body) -> Body:
+        _core.set_grad_enabled(self.prev)
+        return super().__call__(function)
+
+    def __enter__(self) -> None:
+        _core.set_grad_enabled(self.mode)
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_grad_enabled(self.prev)
+
+    def clone(self) -> Self:
+        return type(self)(self.mode)
+
+
+class inference_mode(_Mode):
+    """Like `no_grad`, but the tensors made inside can never take part in a recorded graph."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return super().__new__(cls) if isinstance(mode, bool) else cls()(mode)
+
+    def __init__(self, mode: bool = True) -> None:
+        self.mode = mode
+
+    def __enter__(self) -> None:
+        self.prev = _core.set_inference_mode(self.mode), _core.set_grad_enabled(not self.mode)
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_inference_mode(self.prev[0])
+        _core.set_grad_enabled(self.prev[1])
+
+    def clone(self) -> Self:
+        return type(self)(self.mode)
+
+
+class set_multithreading_enabled(_Mode):
+    """Accepted as a speed hint: a backward pass always runs on the thread that calls it."""
+
+    def __init__(self, mode: bool) -> None:
+        self.mode = mode
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def clone(self) -> Self:
+        return self

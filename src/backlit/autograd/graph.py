@@ -1,0 +1,175 @@
+"""Looking at the graph, and hooking into it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from .. import _core
+from .._core import Node, Tensor
+from ._hooks import GradientEdge, RemovableHandle, add_hook, hooks_of_node
+
+__all__ = [
+    "GradientEdge",
+    "Node",
+    "disable_saved_tensors_hooks",
+    "get_gradient_edge",
+    "increment_version",
+    "register_multi_grad_hook",
+    "save_on_cpu",
+    "saved_tensors_hooks",
+]
+
+_QUALIFIED = {"AccumulateGrad", "CopyBackwards", "CopySlices"}
+_SAVED_NAMES = {"input": "self", "out": "result", "input_shape": "self_sym_sizes"}
+
+
+def _name(self: Node) -> str:
+    """Return the node's name, such as `MulBackward0`."""
+    name = type(self).__name__
+    return f"torch::autograd::{name}" if name in _QUALIFIED else name
+
+
+def _register_hook(self: Node, hook: Callable[..., Any]) -> RemovableHandle:
+    """Call `hook(grad_inputs, grad_outputs)` after the node runs; it may return new inputs."""
+    return add_hook(hooks_of_node(self).post, hook)
+
+
+def _register_prehook(self: Node, hook: Callable[..., Any]) -> RemovableHandle:
+    """Call `hook(grad_outputs)` before the node runs; it may return new ones."""
+    return add_hook(hooks_of_node(self).pre, hook)
+
+
+def _call(self: Node, *grads: Tensor | None) -> Any:
+    results = self._apply(grads)
+    return results[0] if len(results) == 1 else results
+
+
+def _saved_attributes(node: Node) -> list[str]:
+    names = node._operator.entry.saved() if node._operator else ()
+    return [f"_saved_{_SAVED_NAMES.get(name, name)}" for name in names]
+
+
+def _getattr(self: Node, name: str) -> Any:
+    if name in (attributes := _saved_attributes(self)):
+        return self._unpack(attributes.index(name))
+    raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+
+for _attribute, _value in {
+    "name": _name,
+    "register_hook": _register_hook,
+    "register_prehook": _register_prehook,
+    "metadata": property(lambda self: hooks_of_node(self).metadata, doc="A dict for your own use."),
+    "requires_grad": True,
+    "__call__": _call,
+    "__getattr__": _getattr,
+    "__dir__": lambda self: [*object.__dir__(self), *_saved_attributes(self)],
+}.items():
+    setattr(Node, _attribute, _value)
+
+
+def get_gradient_edge(tensor: Tensor) -> GradientEdge:
+    """Return the place in the graph where a tensor's gradient arrives."""
+    if not tensor.requires_grad:
+        raise RuntimeError(
+            "It is not possible to get the gradient edge for a Tensor that does not require gradients"
+        )
+    return GradientEdge(*_core.gradient_edge(tensor))
+
+
+def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
+    """Tell autograd of an in-place edit that it could not see, such as one made through NumPy."""
+    for each in (tensor,) if isinstance(tensor, Tensor) else tensor:
+        _core.note_edit(each)
+
+
+class _Refusal(threading.local):
+    message: str | None = None
+
+
+_refusal = _Refusal()
+
+
+class saved_tensors_hooks:
+    """Inside it, nodes keep `pack_hook(tensor)`, and get the tensor back from `unpack_hook`."""
+
+    def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+        self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
+        self._outer: list[Any] = []
+
+    def _pack(self, tensor: Tensor) -> Callable[[], Tensor]:
+        version = tensor._version
+        packed = self.pack_hook(tensor)
+        if tensor._version != version:
+            raise RuntimeError("A saved tensor pack hook is modifying its input in place.")
+        return partial(self.unpack_hook, packed)
+
+    def __enter__(self) -> None:
+        if _refusal.message is not None:
+            raise RuntimeError(_refusal.message)
+        self._outer.append(_core.set_pack(self._pack))
+
+    def __exit__(self, *exception: object) -> None:
+        _core.set_pack(self._outer.pop())
+
+
+class save_on_cpu(saved_tensors_hooks):
+    """Inside it, what nodes save waits in host memory until backward needs it."""
+
+    def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        super().__init__(
+            lambda tensor: (tensor.device, tensor.detach().cpu()),
+            lambda packed: packed[1].to(packed[0]),
+        )
+
+
+@contextlib.contextmanager
+def disable_saved_tensors_hooks(error_message: str) -> Iterator[None]:
+    """Inside it, using `saved_tensors_hooks` raises this message."""
+    if _core.get_pack() is not None:
+        raise RuntimeError(error_message)
+    before, _refusal.message = _refusal.message, error_message
+    try:
+        yield
+    finally:
+        _refusal.message = before
+
+
+class _Handles(RemovableHandle):
+    def __init__(self, handles: Sequence[RemovableHandle]) -> None:
+        self.handles = handles
+
+    def remove(self) -> None:
+        for handle in self.handles:
+            handle.remove()
+
+
+def register_multi_grad_hook(
+    tensors: Sequence[Tensor], fn: Callable[[Any], None], *, mode: str = "all"
+) -> RemovableHandle:
+    """Call `fn` once in each backward pass.
+
+    With mode "all" it gets a list of gradients, once all that the pass computes are ready. With
+    "any" it gets the first.
+    """
+    if mode not in ("all", "any"):
+        raise ValueError(f"Expects mode to be one of ('all', 'any') but got {mode}")
+    nodes = [get_gradient_edge(tensor).node for tensor in tensors]
+    arrived_by_pass: dict[int, dict[int, Tensor]] = {}
+
+    def arrive(position: int, grad: Tensor) -> None:
+        current = _core.current_pass()
+        if current not in arrived_by_pass:
+            _core.queue_callback(partial(arrived_by_pass.pop, current))
+        arrived = arrived_by_pass.setdefault(current, {})
+        arrived[position] = grad
+        if mode == "any" and len(arrived) == 1:
+            fn(grad)
+        if mode == "all" and len(arrived) == sum(map(_core.pass_will_reach, nodes)):
+            fn([arrived.get(i) for i in range(len(nodes))])
+
+    return _Handles([tensor.register_hook(partial(arrive, i)) for i, tensor in enumerate(tensors)])
