@@ -43,7 +43,9 @@ class Family:
         for entry in entries:
             if entry.forward:
                 formula = self._formula(entry, None)
-                self.definitions.append(f'const RegisterFormula {formula}_("{entry.key}", &{formula});')
+                self.definitions.append(
+                    f'const RegisterFormula {formula}_("{entry.key}", &{formula});'
+                )
             if entry.traced:
                 for inputs, rule in entry.derivatives.items():
                     self._rule(entry, inputs, rule)
@@ -84,7 +86,9 @@ class Family:
                 "if (Ref result = try_fused(fused, values)) return result;",
             ]
         opening = f'const RegisterRule rule{len(self.definitions)}("{key}", '
-        self.definitions.append(_block(opening + "[](PyObject* const* values) -> Ref {", lines, "});"))
+        self.definitions.append(
+            _block(opening + "[](PyObject* const* values) -> Ref {", lines, "});")
+        )
 
     def vector_source(self) -> str:
         """Return the file that is compiled once for each level."""

@@ -1,5 +1,6 @@
 #include "autograd/engine.h"
 
+#include "autograd/rules.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "support/error.h"
@@ -127,10 +128,10 @@ Gradients Pass::evaluate(Node& node, Gradients& grads) {
   const Ref hooks = node.hooks;
   if (hooks) grads = unbox_gradients(call_method(hooks, "before", grads), grads.size());
   const Ref seen = hooks ? box(grads) : nullptr;
-  Gradients results =
-      thread_state.supervisor
-          ? unbox_gradients(call_python(Ref(thread_state.supervisor), node, grads), node.edges.size())
-          : node.apply(grads, needed_by(node));
+  Gradients results = thread_state.supervisor
+                          ? unbox_gradients(call_python(Ref(thread_state.supervisor), node, grads),
+                                            node.edges.size())
+                          : node.apply(grads, needed_by(node));
   if (!hooks) return results;
   for (int i = 0; i < results.size(); ++i)
     if (const Edge& edge = node.edges[i]; results[i] && edge.node)
@@ -148,7 +149,8 @@ void Pass::run_task(uint32_t index) {
   if (task.asked_for && !options.accumulate) std::ranges::copy(grads, buffers);
   if (!task.runs) return;
 
-  Gradients results = add_in_place(task, grads) ? Gradients(node.edges.size()) : evaluate(node, grads);
+  Gradients results =
+      add_in_place(task, grads) ? Gradients(node.edges.size()) : evaluate(node, grads);
   grads.clear();
   if (!options.keep_graph) node.release_saved(origin_);
   for (int i = 0; i < node.edges.size(); ++i) {

@@ -20,9 +20,10 @@ void check_plain_view(const Tensor& view, const char* what_happened) {
       "make the view and the edit in the same mode.",
       "This view was created inside a custom Function, whose backward the edit would bypass: "
       "clone() the Function's output."};
-  const std::string subject = view.grad_fn ? join({"Output ", view.output_index, " of ",
-                                                   Py_TYPE(view.grad_fn.get())->tp_name})
-                                           : "This tensor";
+  const std::string subject =
+      view.grad_fn
+          ? join({"Output ", view.output_index, " of ", Py_TYPE(view.grad_fn.get())->tp_name})
+          : "This tensor";
   fail_explained("edited_view",
                  join({subject, " is a view and ", what_happened, ". ",
                        reasons[static_cast<int>(view.view_kind)]}),

@@ -49,7 +49,8 @@ Plan::Plan(std::span<const Edge> roots, std::span<const Edge> inputs, bool accum
 
 void Plan::keep_paths_to(std::span<const Edge> inputs, bool accumulate) {
   for (const Edge& input : inputs)
-    if (const uint32_t index = find(input.node); index != Task::kNone) tasks[index].asked_for = true;
+    if (const uint32_t index = find(input.node); index != Task::kNone)
+      tasks[index].asked_for = true;
 
   // Shallow nodes first, so that all that a node leads to is settled before it.
   std::vector<std::pair<uint64_t, uint32_t>> order;
@@ -59,7 +60,8 @@ void Plan::keep_paths_to(std::span<const Edge> inputs, bool accumulate) {
   for (const auto& [depth, index] : order) {
     Task& task = tasks[index];
     task.runs = accumulate && task.asked_for;
-    for (uint32_t& target : std::span(targets).subspan(task.first_target, task.node->edges.size())) {
+    for (uint32_t& target :
+         std::span(targets).subspan(task.first_target, task.node->edges.size())) {
       if (target != Task::kNone && !tasks[target].wants_gradients()) target = Task::kNone;
       task.runs |= target != Task::kNone;
     }

@@ -57,7 +57,8 @@ Values unpack_all(Node& node) {
 // Calls a rule with `arguments`, followed by the values of its slots.
 Ref run_rule(const Rule& rule, bool natively, SmallVector<PyObject*, 12> arguments,
              const Values& values, PyObject* needed = nullptr) {
-  for (int slot : rule.slots) arguments.push_back(slot == Rule::kNeeded ? needed : values[slot].get());
+  for (int slot : rule.slots)
+    arguments.push_back(slot == Rule::kNeeded ? needed : values[slot].get());
   if (rule.native && natively) return rule.native(arguments.data());
   return steal(PyObject_Vectorcall(rule.python, arguments.data(), arguments.size(), nullptr));
 }
@@ -94,7 +95,8 @@ void finish_node(Node& node, PyObject* result) {
   const Operator& op = *node.op;
   const bool several = PyTuple_Check(result);
   const int total = several ? PyTuple_GET_SIZE(result) : 1;
-  const int count = op.differentiable_outputs < 0 ? total : std::min(total, op.differentiable_outputs);
+  const int count =
+      op.differentiable_outputs < 0 ? total : std::min(total, op.differentiable_outputs);
   node.takes_tuple = several && op.differentiable_outputs != 1;
   for (int i = 0; i < count; ++i) {
     PyObject* item = several ? PyTuple_GET_ITEM(result, i) : result;

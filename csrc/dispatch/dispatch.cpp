@@ -118,8 +118,8 @@ Ref edit_in_place(const Operator& op, Args args, const Survey& survey, bool trac
     node->origin.reason = Reason::tracked;
     finish_node(*node, &target);
   } else if (!target.requires_grad() && !op.creates && (survey.cut || survey.requires_grad)) {
-    Origin cut = survey.requires_grad ? Origin::here(&op, why_untracked(op, survey, target))
-                                      : *survey.cut;
+    Origin cut =
+        survey.requires_grad ? Origin::here(&op, why_untracked(op, survey, target)) : *survey.cut;
     (target.base ? *target.base : target).cut = std::move(cut);
   }
   return &target;
@@ -138,9 +138,7 @@ Ref run_composite(const Operator& op, Args args) {
 struct Below {
   Below(PyObject* chain, PyObject* rest) : chain(chain) { hold(rest); }
   ~Below() { hold(chain); }
-  static void hold(PyObject* chain) {
-    Py_XSETREF(thread_state.interceptors, Py_XNewRef(chain));
-  }
+  static void hold(PyObject* chain) { Py_XSETREF(thread_state.interceptors, Py_XNewRef(chain)); }
   PyObject* chain;
 };
 

@@ -101,8 +101,8 @@ struct Operator : PyObject {
   std::vector<int> inputs;                    // The parameters that have a rule.
   std::vector<Slot> slots;
   std::vector<Rule> rules;
-  Rule accumulate;                   // Adds the gradient into a buffer, if it has a body.
-  int differentiable_outputs = -1;   // How many of the first outputs; -1 is all.
+  Rule accumulate;                  // Adds the gradient into a buffer, if it has a body.
+  int differentiable_outputs = -1;  // How many of the first outputs; -1 is all.
 };
 
 // The one point that every operator passes.

@@ -22,7 +22,9 @@ std::optional<DType> parse_dtype(PyObject* value) {
   return std::nullopt;
 }
 
-PyObject* ParsedCall::keep(Ref made) { return made ? made_.emplace_back(std::move(made)).get() : nullptr; }
+PyObject* ParsedCall::keep(Ref made) {
+  return made ? made_.emplace_back(std::move(made)).get() : nullptr;
+}
 
 bool ParsedCall::accept_tensor(PyObject* value) {
   if (Py_TYPE(value) == tensor_type) return true;
@@ -92,7 +94,8 @@ PyObject* ParsedCall::convert(Kind kind, PyObject* value) {
     case Kind::ints: {
       if (!is_sequence(value)) return to_integers(&value, 1);
       // A list is copied first, since converting an item can run code that changes it.
-      const auto items = items_of(PyTuple_Check(value) ? value : keep(steal(PyList_AsTuple(value))));
+      const auto items =
+          items_of(PyTuple_Check(value) ? value : keep(steal(PyList_AsTuple(value))));
       return to_integers(items.data(), items.size());
     }
     case Kind::dtype:

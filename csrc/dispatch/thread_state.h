@@ -9,9 +9,9 @@ struct ThreadState {
   bool grad_enabled = true;
   bool inference_mode = false;
   bool in_backward = false;
-  bool forward_mode = false;  // Results may be about to get tangents.
+  bool forward_mode = false;      // Results may be about to get tangents.
   bool overrides_enabled = true;  // Whether __torch_function__ is honoured.
-  bool keeps_gil = false;  // During an update that other threads must not interleave with.
+  bool keeps_gil = false;         // During an update that other threads must not interleave with.
   // These three are owned. Whoever sets one puts the earlier value back.
   PyObject* interceptors = nullptr;  // The pair (handler, rest), where rest is a pair or None.
   PyObject* supervisor = nullptr;    // Runs each node in the engine's place.

@@ -82,7 +82,8 @@ void transfer(Transfer direction, const Dims& shape, const Strided& values, cons
   const Strided operands[] = {values, indexed, offsets};
   const int64_t size = item_size(values.dtype);
   if (direction == Transfer::read)
-    return walk_tiles(shape, operands, kTileSize, Walk::fastest, mover<Transfer::read>(size), nullptr);
+    return walk_tiles(shape, operands, kTileSize, Walk::fastest, mover<Transfer::read>(size),
+                      nullptr);
   const TileTask task = direction == Transfer::write
                             ? mover<Transfer::write>(size)
                             : with_element_type(values.dtype, []<class T>(T) -> TileTask {

@@ -18,7 +18,8 @@ void run_pointwise(Loop loop, const Dims& shape, std::span<const Strided> operan
   Convert converters[kMaxOperands];
   int64_t widest = 1;
   for (int i = 0; i < count; ++i) {
-    converters[i] = i ? converter(types[i], operands[i].dtype) : converter(operands[0].dtype, types[0]);
+    converters[i] =
+        i ? converter(types[i], operands[i].dtype) : converter(operands[0].dtype, types[0]);
     widest = std::max(widest, item_size(types[i]));
   }
 

@@ -24,7 +24,8 @@ inline void repeat_element(char* bytes, int64_t size) {
   if (size == 1) words[0] = uint64_t{static_cast<uint8_t>(bytes[0])} * 0x0101010101010101;
   if (size == 4) words[0] = uint64_t{static_cast<uint32_t>(words[0])} * 0x100000001;
   if (size < 16) words[1] = words[0];
-  for (int at = 0; at < kRepeatBytes; at += sizeof words) std::memcpy(bytes + at, words, sizeof words);
+  for (int at = 0; at < kRepeatBytes; at += sizeof words)
+    std::memcpy(bytes + at, words, sizeof words);
 }
 
 // `types` are those in which the loop writes the first operand and reads the others.

@@ -54,7 +54,9 @@ inline int64_t pow(int64_t base, int64_t exponent) {
 }
 
 inline int64_t bitwise_left_shift(int64_t a, int64_t by) { return by < 0 || by > 63 ? 0 : a << by; }
-inline int64_t bitwise_right_shift(int64_t a, int64_t by) { return a >> (by < 0 || by > 63 ? 63 : by); }
+inline int64_t bitwise_right_shift(int64_t a, int64_t by) {
+  return a >> (by < 0 || by > 63 ? 63 : by);
+}
 
 // A real result keeps the complex type here; the driver drops the imaginary part.
 inline Complex abs(Complex x) { return std::abs(x); }
@@ -74,11 +76,14 @@ inline Complex expm1(Complex x) {
 }
 inline Complex log1p(Complex x) {
   const Complex shifted = x + 1.0;
-  return shifted == 1.0 ? x : shifted - 1.0 == x ? std::log(shifted) : std::log(shifted) * (x / (shifted - 1.0));
+  return shifted == 1.0       ? x
+         : shifted - 1.0 == x ? std::log(shifted)
+                              : std::log(shifted) * (x / (shifted - 1.0));
 }
 
 inline int64_t uniform_pow(int64_t base, int64_t exponent) {
-  if (exponent < 0) throw std::runtime_error("Integers to negative integer powers are not allowed.");
+  if (exponent < 0)
+    throw std::runtime_error("Integers to negative integer powers are not allowed.");
   return pow(base, exponent);
 }
 inline Complex uniform_pow(Complex base, Complex exponent) {
@@ -106,13 +111,14 @@ void apply_formula(char* const* data, unsigned repeats, int64_t count,
     for (; at + kRepeatBytes <= count; at += kRepeatBytes) {
       bool block[kRepeatBytes];
       for (int i = 0; i < kRepeatBytes; ++i)
-        block[i] = Formula::template apply<T>((inputs[kOperand][(at & moves[kOperand]) + i] != 0)...);
+        block[i] =
+            Formula::template apply<T>((inputs[kOperand][(at & moves[kOperand]) + i] != 0)...);
       __builtin_memcpy(out + at, block, sizeof block);
     }
   }
   for (; at < count; ++at)
-    out[at] = Formula::template apply<T>(
-        read_operand<T, Formula::masks >> kOperand & 1>(inputs[kOperand], at & moves[kOperand])...);
+    out[at] = Formula::template apply<T>(read_operand<T, (Formula::masks >> kOperand & 1)>(
+        inputs[kOperand], at & moves[kOperand])...);
 }
 
 template <class T, class Formula>

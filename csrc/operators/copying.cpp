@@ -6,7 +6,8 @@
 namespace backlit {
 
 void copy_values(Tensor& target, const Tensor& source) {
-  if (target.numel <= 4096 && target.numel == source.numel && target.contiguous && source.contiguous)
+  if (target.numel <= 4096 && target.numel == source.numel && target.contiguous &&
+      source.contiguous)
     return converter(target.dtype, source.dtype)({target.bytes(), 0, item_size(target.dtype)},
                                                  {source.bytes(), 0, item_size(source.dtype)}, 1,
                                                  target.numel);
@@ -109,7 +110,8 @@ Ref allocate_copy(const Operator&, Args args) {
 TensorRef empty_in_format(const Tensor& input, PyObject* format, DType dtype, Device device) {
   static PyObject* const contiguous_format = find_hook("contiguous_format").release();
   if (format == contiguous_format) return empty(input.shape, dtype, device);
-  const Ref strides = format == Py_None ? Ref(format) : hook("strides_in_format", input.shape, format);
+  const Ref strides =
+      format == Py_None ? Ref(format) : hook("strides_in_format", input.shape, format);
   if (strides == Py_None) return empty_like(input, dtype, device);
   return empty_strided(input.shape, unbox_dims(strides), dtype, device);
 }
@@ -124,7 +126,8 @@ Ref allocate_cast(const Operator&, Args args) {
   const Tensor& input = args.tensor(0);
   const DType dtype = args.dtype(1, input.dtype);
   warn_if_dropping_imaginary(dtype, input.dtype);
-  return empty_in_format(input, args[3], dtype, args.given(2) ? parse_device(args[2]) : input.device());
+  return empty_in_format(input, args[3], dtype,
+                         args.given(2) ? parse_device(args[2]) : input.device());
 }
 
 template <int kSource>

@@ -9,15 +9,17 @@ namespace {
 // The elements that some index tensors pick, as a shape to walk and strides over it.
 struct Selection {
   Dims shape;
-  Dims strides;      // Of the indexed tensor; zero where the indices decide.
-  Dims index_shape;  // What the indices broadcast to,
+  Dims strides;       // Of the indexed tensor; zero where the indices decide.
+  Dims index_shape;   // What the indices broadcast to,
   int index_dim = 0;  // and where that stands in `shape`.
 };
 
 void check_index_type(const Tensor& index, PyObject* error) {
   if (index.dtype != DType::int64 && index.dtype != DType::int32)
-    fail_as(error, "Expected dtype int32 or int64 for index: tensors used as indices must be long, "
-                   "int, byte or bool tensors, but got ", index.dtype);
+    fail_as(error,
+            "Expected dtype int32 or int64 for index: tensors used as indices must be long, "
+            "int, byte or bool tensors, but got ",
+            index.dtype);
 }
 
 Selection select_by_indices(const Tensor& input, std::span<PyObject*> indices) {
@@ -39,8 +41,10 @@ Selection select_by_indices(const Tensor& input, std::span<PyObject*> indices) {
       broadcast_into(selection.index_shape, index.shape);
     } catch (const PythonError&) {
       PyErr_Clear();
-      fail_as(PyExc_IndexError, "shape mismatch: indexing tensors could not be broadcast together "
-                                "with shapes ", before, ", ", index.shape);
+      fail_as(PyExc_IndexError,
+              "shape mismatch: indexing tensors could not be broadcast together "
+              "with shapes ",
+              before, ", ", index.shape);
     }
     if (count++ == 0) first = dim;
     last = dim;
@@ -54,7 +58,8 @@ Selection select_by_indices(const Tensor& input, std::span<PyObject*> indices) {
   return selection;
 }
 
-Selection select_along(const char* name, const Tensor& input, int64_t given_dim, const Tensor& index) {
+Selection select_along(const char* name, const Tensor& input, int64_t given_dim,
+                       const Tensor& index) {
   const int dim = wrap_dim(given_dim, input.ndim());
   if (index.numel == 0) return {index.shape, Dims(index.ndim(), 0), index.shape};
   check_index_type(index, PyExc_RuntimeError);
@@ -81,8 +86,10 @@ class Offsets {
   }
 
   void add(const Tensor& input, int dim, Tensor& index, bool wraps, PyObject* error) {
-    const int64_t size = input.ndim() ? input.shape[dim] : 1, stride = input.ndim() ? input.strides[dim] : 0;
-    const TensorRef wide = index.dtype == DType::int64 ? TensorRef(&index) : packed(index, DType::int64);
+    const int64_t size = input.ndim() ? input.shape[dim] : 1,
+                  stride = input.ndim() ? input.strides[dim] : 0;
+    const TensorRef wide =
+        index.dtype == DType::int64 ? TensorRef(&index) : packed(index, DType::int64);
     int64_t bad;
     if (!add_offsets(values_->shape, strided(*values_), strided(*wide, values_->shape),
                      wraps ? -size : 0, size, stride, bad))
@@ -109,7 +116,8 @@ void transfer_by_indices(Transfer direction, Args args, const Tensor& values, bo
   const Selection selection = select_by_indices(input, indices);
   Offsets offsets(selection);
   for (int dim = 0; dim < std::ssize(indices); ++dim)
-    if (indices[dim] != Py_None) offsets.add(input, dim, as_tensor(indices[dim]), wraps, PyExc_IndexError);
+    if (indices[dim] != Py_None)
+      offsets.add(input, dim, as_tensor(indices[dim]), wraps, PyExc_IndexError);
   offsets.run(direction, strided(values, selection.shape), input);
 }
 
@@ -143,8 +151,8 @@ SmallVector<PyObject*, 4> writing_to(PyObject* out, Args args) {
 }
 
 void compute_put(const Operator&, Args args, PyObject* out) {
-  transfer_by_indices(args.flag(3) ? Transfer::add : Transfer::write, {writing_to(out, args).data(), 4},
-                      args.tensor(2), true);
+  transfer_by_indices(args.flag(3) ? Transfer::add : Transfer::write,
+                      {writing_to(out, args).data(), 4}, args.tensor(2), true);
 }
 
 // gather(input, dim, index), and scatter(input, dim, index, src)
@@ -174,9 +182,10 @@ Ref allocate_scatter(const Operator& op, Args args) {
   select_along("scatter", input, args.integer(1), index);
   if (const Tensor* source = args.optional_tensor(3)) {
     if (source->dtype != input.dtype)
-      fail("scatter(): Expected self.dtype to be equal to src.dtype, but got ", input.dtype, " and ",
-           source->dtype);
-    bool fits = std::max(source->ndim(), 1) == std::max(index.ndim(), 1) && source->numel >= index.numel;
+      fail("scatter(): Expected self.dtype to be equal to src.dtype, but got ", input.dtype,
+           " and ", source->dtype);
+    bool fits =
+        std::max(source->ndim(), 1) == std::max(index.ndim(), 1) && source->numel >= index.numel;
     for (int d = 0; fits && d < std::min(index.ndim(), source->ndim()); ++d)
       fits = index.shape[d] <= source->shape[d];
     if (index.numel && !fits)

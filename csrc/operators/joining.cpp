@@ -26,7 +26,8 @@ Ref allocate_cat(const Operator&, Args args) {
   int dim = -1;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Tensor& tensor = as_tensor(tensors[i]);
-    if (tensor.ndim() == 0) fail("zero-dimensional tensor (at position ", i, ") cannot be concatenated");
+    if (tensor.ndim() == 0)
+      fail("zero-dimensional tensor (at position ", i, ") cannot be concatenated");
     if (is_skipped(tensor)) continue;
     if (dim < 0) {
       dim = wrap_dim(args.integer(1), tensor.ndim());
@@ -34,7 +35,8 @@ Ref allocate_cat(const Operator&, Args args) {
       continue;
     }
     if (tensor.ndim() != shape.size())
-      fail("Tensors must have same number of dimensions: got ", shape.size(), " and ", tensor.ndim());
+      fail("Tensors must have same number of dimensions: got ", shape.size(), " and ",
+           tensor.ndim());
     for (int d = 0; d < shape.size(); ++d)
       if (d != dim && tensor.shape[d] != shape[d])
         fail("Sizes of tensors must match except in dimension ", dim, ". Expected size ", shape[d],

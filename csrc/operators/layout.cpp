@@ -77,8 +77,9 @@ void check_writable(const Tensor& target) {
   if (target.contiguous) return;
   for (int dim = 0; dim < target.ndim(); ++dim)
     if (target.strides[dim] == 0 && target.shape[dim] > 1)
-      fail("unsupported operation: more than one element of the written-to tensor refers to a "
-           "single memory location, as after expand(). clone() it first.");
+      fail(
+          "unsupported operation: more than one element of the written-to tensor refers to a "
+          "single memory location, as after expand(). clone() it first.");
 }
 
 void check_no_partial_overlap(const Tensor& target, const Tensor& source) {
@@ -90,8 +91,9 @@ void check_no_partial_overlap(const Tensor& target, const Tensor& source) {
   const bool same = start(target) == start(source) && end(target) == end(source) &&
                     target.strides == source.strides;
   if (!same && start(target) < end(source) && start(source) < end(target))
-    fail("unsupported operation: some elements of the input tensor and the written-to tensor "
-         "refer to a single memory location. clone() the input first.");
+    fail(
+        "unsupported operation: some elements of the input tensor and the written-to tensor "
+        "refer to a single memory location. clone() the input first.");
 }
 
 }  // namespace backlit

@@ -6,7 +6,9 @@
 
 namespace backlit {
 
-inline Strided strided(const Tensor& tensor) { return {tensor.bytes(), tensor.dtype, tensor.strides}; }
+inline Strided strided(const Tensor& tensor) {
+  return {tensor.bytes(), tensor.dtype, tensor.strides};
+}
 
 // As if it were expanded to `shape`.
 inline Strided strided(const Tensor& tensor, const Dims& shape) {

@@ -21,7 +21,8 @@ DType promoted_type(const Operator& op, Args args) {
       if (is_tensor(args[i]) && args.tensor(i).dtype > DType::uint8)
         fail(op.name, " expected its mask or condition to be a boolean tensor, but got a tensor ",
              "with dtype ", args.tensor(i).dtype);
-    } else if (op.parameters[i].kind != Kind::real && (i == 0 || op.formula->result != Result::first)) {
+    } else if (op.parameters[i].kind != Kind::real &&
+               (i == 0 || op.formula->result != Result::first)) {
       promotion.add(args[i]);
     }
   }
@@ -61,7 +62,8 @@ TypedLoop loop_for(const Operator& op, DType dtype) {
   const Formula& formula = *op.formula;
   TypedLoop chosen;
   if (is_floating(dtype)) {
-    chosen = {formula.real ? formula.real()[dtype == DType::float64] : nullptr, compute_type(dtype)};
+    chosen = {formula.real ? formula.real()[dtype == DType::float64] : nullptr,
+              compute_type(dtype)};
   } else if (is_complex(dtype)) {
     chosen = {formula.complex, DType::complex128};
   } else {

@@ -22,7 +22,8 @@ Ref reshape(const Operator&, Args args) { return reshaped(args.tensor(0), args.d
 
 Ref flatten(const Operator&, Args args) {
   Tensor& input = args.tensor(0);
-  const int first = wrap_dim(args.integer(1), input.ndim()), last = wrap_dim(args.integer(2), input.ndim());
+  const int first = wrap_dim(args.integer(1), input.ndim()),
+            last = wrap_dim(args.integer(2), input.ndim());
   if (first > last) fail("flatten() has invalid args: start_dim cannot come after end_dim");
   if (input.ndim() == 0) return reshaped(input, {1});
   if (first == last) return &input;
@@ -52,7 +53,8 @@ Ref chunk(const Operator&, Args args) {
 Ref narrow(const Operator&, Args args) {
   Tensor& input = args.tensor(0);
   if (input.ndim() == 0) fail("narrow() cannot be applied to a 0-dim tensor.");
-  const int64_t size = input.shape[wrap_dim(args.integer(1), input.ndim())], length = args.integer(3);
+  const int64_t size = input.shape[wrap_dim(args.integer(1), input.ndim())],
+                length = args.integer(3);
   int64_t start = args.integer(2);
   if (length < 0) fail("narrow(): length must be non-negative, but got ", length);
   if (start < -size || start > size)
@@ -97,7 +99,8 @@ Ref join_pieces(const Operator&, Args args) {
   int64_t left = shape[dim];
   for (PyObject* grad : grads) {
     // One size stands for all pieces but the last; none, for pieces that lack the dimension.
-    shape[dim] = sizes.empty() ? 1 : std::min(left, sizes[std::min(pieces.size(), sizes.size() - 1)]);
+    shape[dim] =
+        sizes.empty() ? 1 : std::min(left, sizes[std::min(pieces.size(), sizes.size() - 1)]);
     left -= shape[dim];
     pieces.push_back(grad == Py_None ? call<"_new">(*model, shape, nullptr, 0)
                      : sizes.empty() ? call<"unsqueeze">(grad, dim)

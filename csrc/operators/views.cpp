@@ -56,19 +56,22 @@ Ref expand(const Operator&, Args args) {
   Dims shape = args.dims(1);
   const int added = shape.size() - input.ndim();
   if (added < 0)
-    fail("expand(", input.shape, ", size=", shape, "): the number of sizes provided (", shape.size(),
-         ") must be greater or equal to the number of dimensions in the tensor (", input.ndim(), ")");
+    fail("expand(", input.shape, ", size=", shape, "): the number of sizes provided (",
+         shape.size(), ") must be greater or equal to the number of dimensions in the tensor (",
+         input.ndim(), ")");
   Dims strides(shape.size(), 0);
   for (int dim = shape.size() - 1; dim >= 0; --dim) {
     const int old = dim - added;
     if (shape[dim] == -1 && old < 0)
-      fail("The expanded size of the tensor (-1) isn't allowed in a leading, non-existing "
-           "dimension ", dim);
+      fail(
+          "The expanded size of the tensor (-1) isn't allowed in a leading, non-existing "
+          "dimension ",
+          dim);
     const int64_t size = old < 0 ? 1 : input.shape[old];
     if (shape[dim] == -1) shape[dim] = size;
     if (shape[dim] != size && size != 1)
-      fail("The expanded size of the tensor (", shape[dim], ") must match the existing size (", size,
-           ") at non-singleton dimension ", dim, ".  Target sizes: ", args.dims(1),
+      fail("The expanded size of the tensor (", shape[dim], ") must match the existing size (",
+           size, ") at non-singleton dimension ", dim, ".  Target sizes: ", args.dims(1),
            ".  Tensor sizes: ", input.shape);
     if (shape[dim] == size && input.ndim())
       strides[dim] = old < 0 ? shape[dim + 1] * strides[dim + 1] : input.strides[old];
@@ -127,7 +130,9 @@ Ref slice(const Operator&, Args args) {
   const int dim = existing_dim("slice", input, args.integer(1));
   const int64_t size = input.shape[dim], step = args.integer(4);
   if (step <= 0) fail_as(PyExc_ValueError, "step must be greater than zero, but got ", step);
-  const auto bound = [&](int64_t at) { return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size); };
+  const auto bound = [&](int64_t at) {
+    return std::clamp<int64_t>(at < 0 ? at + size : at, 0, size);
+  };
   const int64_t start = bound(args.integer(2)), end = bound(args.integer(3));
   return in_range(input, dim, start, end > start ? (end - start - 1) / step + 1 : 0, step);
 }
@@ -167,7 +172,8 @@ Ref split(const Operator&, Args args) {
   } else {
     const int64_t size = args.integer(1);
     if (size < 0 || (size == 0 && total))
-      fail("split expects split_size to be positive for a dimension of size ", total, ", but got ", size);
+      fail("split expects split_size to be positive for a dimension of size ", total, ", but got ",
+           size);
     sizes = Dims(total ? (total - 1) / size + 1 : 1, size);
     sizes.back() = total - size * (sizes.size() - 1);
   }
@@ -180,7 +186,8 @@ Ref split(const Operator&, Args args) {
   }
   if (pieces.size() != sizes.size() || start != total)
     fail("split_with_sizes expects split_sizes to sum exactly to ", total,
-         " (input tensor's size at dimension ", dim, "), with none negative, but got split_sizes=", sizes);
+         " (input tensor's size at dimension ", dim,
+         "), with none negative, but got split_sizes=", sizes);
   return box(pieces);
 }
 
@@ -194,10 +201,18 @@ Ref unbind(const Operator&, Args args) {
 }
 
 const RegisterKernel kernels[] = {
-    {"alias", {alias}},     {"view", {view}},           {"as_strided", {as_strided}},
-    {"expand", {expand}},   {"permute", {permute}},     {"transpose", {transpose}},
-    {"t", {t}},             {"select", {select}},       {"slice", {slice}},
-    {"squeeze", {squeeze}}, {"unsqueeze", {unsqueeze}}, {"split", {split}},
+    {"alias", {alias}},
+    {"view", {view}},
+    {"as_strided", {as_strided}},
+    {"expand", {expand}},
+    {"permute", {permute}},
+    {"transpose", {transpose}},
+    {"t", {t}},
+    {"select", {select}},
+    {"slice", {slice}},
+    {"squeeze", {squeeze}},
+    {"unsqueeze", {unsqueeze}},
+    {"split", {split}},
     {"unbind", {unbind}},
 };
 

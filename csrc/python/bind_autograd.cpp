@@ -2,12 +2,19 @@
 #include "autograd/accumulator.h"
 #include "autograd/engine.h"
 #include "autograd/history.h"
+#include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "python/bindings.h"
 #include "python/properties.h"
 
 namespace backlit {
 namespace {
+
+Node& expect_node(PyObject* object) {
+  if (!is_node(object))
+    fail_as(PyExc_TypeError, "expected a Node, but got ", Py_TYPE(object)->tp_name);
+  return as_node(object);
+}
 
 // Each item is a tensor, or a pair of a node and an output number.
 SmallVector<Edge, 4> to_edges(nb::handle items) {
@@ -16,11 +23,12 @@ SmallVector<Edge, 4> to_edges(nb::handle items) {
     if (is_tensor(item.ptr())) {
       edges.push_back(gradient_edge(as_tensor(item.ptr())));
     } else {
-      edges.push_back({&nb::cast<Node&>(item[0]), nb::cast<uint32_t>(item[1])});
+      edges.push_back({&expect_node(nb::object(item[0]).ptr()), nb::cast<uint32_t>(item[1])});
     }
     const Edge& edge = edges.back();
     if (!edge.node || edge.index >= static_cast<uint32_t>(edge.node->outputs.size()))
-      fail("element ", edges.size() - 1, " of tensors does not require grad and does not have a grad_fn");
+      fail("element ", edges.size() - 1,
+           " of tensors does not require grad and does not have a grad_fn");
   }
   return edges;
 }
@@ -46,7 +54,7 @@ void check_unfinished(const Node& node) {
 void connect(Node& node, nb::handle tensors) {
   check_unfinished(node);
   if (!node.outputs.empty()) fail("a node's edges must come before its outputs");
-  for (nb::handle tensor : tensors) node.add_edge(gradient_edge(nb::cast<Tensor&>(tensor)));
+  for (nb::handle tensor : tensors) node.add_edge(gradient_edge(*expect_tensor(tensor.ptr())));
 }
 
 // Makes `result` the node's next output. `edited_edge` is that of the input it was, if it is one.
@@ -54,7 +62,8 @@ void adopt(Node& node, Ref result, bool differentiable, int edited_edge) {
   check_unfinished(node);
   if (!is_tensor(result)) return void(node.outputs.emplace_back());
   Tensor& tensor = as_tensor(result);
-  if (differentiable && edited_edge >= node.edges.size()) fail("the node has no edge ", edited_edge);
+  if (differentiable && edited_edge >= node.edges.size())
+    fail("the node has no edge ", edited_edge);
   if (edited_edge >= 0 && differentiable) check_may_record_edit(tensor);
   const uint32_t index = node.add_output(tensor);
   node.outputs.back().differentiable = differentiable;
@@ -74,9 +83,9 @@ void save(Node& node, nb::handle tensors) {
   for (nb::handle item : tensors) {
     Saved& saved = all.emplace_back();
     if (item.is_none()) continue;
-    Tensor& tensor = nb::cast<Tensor&>(item);
-    const bool is_output = tensor.grad_fn == &node || (node.wrapper && tensor.base &&
-                                                       tensor.base->grad_fn == node.wrapper);
+    Tensor& tensor = *expect_tensor(item.ptr());
+    const bool is_output = tensor.grad_fn == &node ||
+                           (node.wrapper && tensor.base && tensor.base->grad_fn == node.wrapper);
     is_output ? saved.keep_output(tensor, tensor.output_index) : saved.keep_input(&tensor);
   }
   node.saved = std::move(all);
@@ -86,7 +95,8 @@ void save(Node& node, nb::handle tensors) {
 template <bool ThreadState::* kField>
 void bind_flag(nb::module_& module, const std::string& name) {
   module.def(("get_" + name).c_str(), [] { return thread_state.*kField; });
-  module.def(("set_" + name).c_str(), [](bool value) { return std::exchange(thread_state.*kField, value); });
+  module.def(("set_" + name).c_str(),
+             [](bool value) { return std::exchange(thread_state.*kField, value); });
 }
 
 // The same for an object.
@@ -95,7 +105,9 @@ void bind_object(nb::module_& module, const std::string& name) {
   module.def(("get_" + name).c_str(), [] { return box(thread_state.*kField); });
   module.def(
       ("set_" + name).c_str(),
-      [](Ref value) { return Ref::adopt(std::exchange(thread_state.*kField, Py_XNewRef(unless_none(value)))); },
+      [](Ref value) {
+        return Ref::adopt(std::exchange(thread_state.*kField, Py_XNewRef(unless_none(value))));
+      },
       nullable());
 }
 

@@ -27,7 +27,8 @@ TensorRef shell(nb::handle shape, nb::handle strides, nb::handle dtype, nb::hand
   TensorRef tensor = empty({0}, to_dtype(dtype));
   tensor->shape = to_dims(shape);
   tensor->strides = to_dims(strides);
-  if (tensor->shape.size() != tensor->strides.size()) fail("there must be a stride for each dimension");
+  if (tensor->shape.size() != tensor->strides.size())
+    fail("there must be a stride for each dimension");
   tensor->layout_changed();
   tensor->storage->device = parse_device(device.ptr());
   return tensor;
@@ -75,15 +76,18 @@ void take_history(Tensor& tensor, Tensor& source) {
     tensor.base = source.base;
     tensor.view_kind = source.view_kind;
   }
-  if (source.extras && source.extras->tangents) tensor.ensure_extras().tangents = source.extras->tangents;
+  if (source.extras && source.extras->tangents)
+    tensor.ensure_extras().tangents = source.extras->tangents;
   tensor.grad_fn = node;
 }
 
 Ref promoted(nb::tuple operands) {
   Promotion promotion;
   for (PyObject* operand : items_of(operands.ptr())) {
-    const Ref value = is_tensor(operand) ? operand : to_plain_number(operand);
-    if (!value) fail_as(PyExc_TypeError, "expected a Tensor or a number, but got ", Py_TYPE(operand)->tp_name);
+    const Ref value = is_tensor(operand) ? Ref(operand) : to_plain_number(operand);
+    if (!value)
+      fail_as(PyExc_TypeError, "expected a Tensor or a number, but got ",
+              Py_TYPE(operand)->tp_name);
     promotion.add(value);
   }
   return box(promotion.result());
@@ -92,8 +96,9 @@ Ref promoted(nb::tuple operands) {
 }  // namespace
 
 void bind_memory(nb::module_& module) {
-  module.def("from_nested_lists", [](Ref data, Ref dtype) { return from_nested_lists(data, dtype); },
-             nullable(), nullable());
+  module.def(
+      "from_nested_lists", [](Ref data, Ref dtype) { return from_nested_lists(data, dtype); },
+      nullable(), nullable());
   module.def("from_pointer", from_pointer);
   module.def("wrap", wrap);
   module.def("as_subclass", as_subclass);
@@ -104,18 +109,23 @@ void bind_memory(nb::module_& module) {
   module.def("storage_owner", [](Tensor& tensor) { return tensor.storage->owner; });
   module.def("mark_shared", [](Tensor& tensor) { tensor.storage->shared = true; });
   module.def("note_edit", [](Tensor& tensor) { note_edit(tensor, nullptr); });
-  module.def("note_cut", [](Tensor& tensor) { tensor.cut = Origin::here(nullptr, Reason::detached); });
+  module.def("note_cut",
+             [](Tensor& tensor) { tensor.cut = Origin::here(nullptr, Reason::detached); });
   module.def("mark_made", [](Tensor& tensor) { tensor.origin = Origin::here(); });
   module.def("result_type", promoted);
-  module.def("promote_types", [](nb::handle a, nb::handle b) { return box(promote_types(to_dtype(a), to_dtype(b))); });
+  module.def("promote_types", [](nb::handle a, nb::handle b) {
+    return box(promote_types(to_dtype(a), to_dtype(b)));
+  });
   module.def("dense_strides", [](Tensor& model) {
     return box(model.is_dense() ? model.strides : dense_strides(model.shape, &model.strides, 1));
   });
   module.def("get_default_dtype", [] { return box(default_dtype); });
   module.def("set_default_dtype", [](nb::handle dtype) { default_dtype = to_dtype(dtype); });
   module.def("get_default_device", [] { return device_object(default_device); });
-  module.def("set_default_device", [](nb::handle device) { default_device = parse_device(device.ptr()); });
-  module.def("memory_use", [] { return tuple_of(memory_use().live, memory_use().peak, memory_use().cached); });
+  module.def("set_default_device",
+             [](nb::handle device) { default_device = parse_device(device.ptr()); });
+  module.def("memory_use",
+             [] { return tuple_of(memory_use().live, memory_use().peak, memory_use().cached); });
   module.def("reset_peak_memory", [] { memory_use().peak = memory_use().live; });
   module.def("empty_buffer_cache", empty_buffer_cache);
 }

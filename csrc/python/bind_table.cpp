@@ -76,7 +76,8 @@ Ref define(const std::string& name, nb::handle entry, nb::tuple parameters, nb::
     else fail("an operator has no field ", field);
     // clang-format on
   }
-  for (const Rule& rule : op.rules) op.inputs.insert(op.inputs.end(), rule.inputs.begin(), rule.inputs.end());
+  for (const Rule& rule : op.rules)
+    op.inputs.insert(op.inputs.end(), rule.inputs.begin(), rule.inputs.end());
   if (op.mutates) op.parameters.at(0).kind = Kind::tensor;
   return &op;
 }
@@ -87,7 +88,8 @@ void bind_table(nb::module_& module) {
   module.def("define", define);
   module.def("function", [](const std::string& name) { return Ref(&function_named(name)); });
   module.def("add_overload", [](const std::string& name, nb::handle op) {
-    if (Py_TYPE(op.ptr()) != operator_type) fail_as(PyExc_TypeError, "an overload must be an Operator");
+    if (Py_TYPE(op.ptr()) != operator_type)
+      fail_as(PyExc_TypeError, "an overload must be an Operator");
     function_named(name).overloads.push_back(static_cast<Operator*>(op.ptr()));
   });
   module.def("as_method", [](nb::handle function) { return make_method(function.ptr()); });

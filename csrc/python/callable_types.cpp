@@ -1,6 +1,4 @@
 // The classes of operators: `Operator` is one overload, and `Function` a public name.
-#include <structmember.h>
-
 #include "dispatch/parser.h"
 #include "dispatch/registry.h"
 #include "python/properties.h"
@@ -9,8 +7,8 @@
 namespace backlit {
 namespace {
 
-constexpr unsigned long kCallable = Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION |
-                                    Py_TPFLAGS_IMMUTABLETYPE;
+constexpr unsigned long kCallable =
+    Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE;
 
 PyObject* record(PyObject* self, PyObject* arguments) {
   return guarded([&] {
@@ -26,7 +24,8 @@ PyObject* record(PyObject* self, PyObject* arguments) {
 
 Ref overloads_of(Function& function) {
   const auto& overloads = function.overloads;
-  return box(SmallVector<const Operator*, 4>(overloads.data(), overloads.data() + overloads.size()));
+  return box(
+      SmallVector<const Operator*, 4>(overloads.data(), overloads.data() + overloads.size()));
 }
 
 PyObject* bind_to_instance(PyObject* self, PyObject* instance, PyObject*) {
@@ -96,24 +95,24 @@ PyTypeObject* make_function_type() {
   static PyGetSetDef properties[] = {
       property<Function, overloads_of>("overloads"),
       property<Function, [](Function& function) { return function.name.c_str(); }>("key"),
-      property<Function, [](Function& function) { return hook("documentation", function); }>("__doc__"),
-      property<Function, [](Function& function) { return hook("signature_of", function); }>("__signature__"),
+      property<Function, [](Function& function) { return hook("documentation", function); }>(
+          "__doc__"),
+      property<Function, [](Function& function) { return hook("signature_of", function); }>(
+          "__signature__"),
       {"__dict__", PyObject_GenericGetDict},
       {},
   };
   static PyMethodDef methods[] = {
-      query<Function, [](Function& function) { return hook("reduce_function", function); }>("__reduce__"),
+      query<Function, [](Function& function) { return hook("reduce_function", function); }>(
+          "__reduce__"),
       {}};
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Function, vectorcall), READONLY},
       {"__dictoffset__", T_PYSSIZET, offsetof(Function, attributes), READONLY},
       {}};
-  PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call),
-                         slot(Py_tp_repr, describe_function),
-                         slot(Py_tp_getset, properties),
-                         slot(Py_tp_methods, methods),
-                         slot(Py_tp_members, members),
-                         {}};
+  PyType_Slot slots[] = {slot(Py_tp_call, PyVectorcall_Call), slot(Py_tp_repr, describe_function),
+                         slot(Py_tp_getset, properties),      slot(Py_tp_methods, methods),
+                         slot(Py_tp_members, members),        {}};
   return make_type("backlit._core.Function", sizeof(Function), kCallable, slots);
 }
 

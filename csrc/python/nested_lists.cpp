@@ -29,7 +29,8 @@ class Reader {
     if (is_tensor(item)) {
       const Tensor& tensor = as_tensor(item);
       if (tensor.numel != 1)
-        fail_as(PyExc_ValueError, "only one element tensors can be converted to Python scalars, but ",
+        fail_as(PyExc_ValueError,
+                "only one element tensors can be converted to Python scalars, but ",
                 "one has shape ", tensor.shape, ". To join tensors, use stack().");
       return add_leaf(item_of(tensor), tensor.dtype, dim);
     }
@@ -49,19 +50,21 @@ class Reader {
   }
 
   void check_length(int64_t length, int dim) {
-    if (dim >= kMaxDims) fail_as(PyExc_ValueError, "too many dimensions: at most ", kMaxDims, " are allowed");
+    if (dim >= kMaxDims)
+      fail_as(PyExc_ValueError, "too many dimensions: at most ", kMaxDims, " are allowed");
     if (!shape_known_) return shape.push_back(length);
     if (dim >= shape.size())
-      fail_as(PyExc_TypeError, "must be real number, not a sequence, at dim ", dim, " of shape ", shape);
+      fail_as(PyExc_TypeError, "must be real number, not a sequence, at dim ", dim, " of shape ",
+              shape);
     if (length != shape[dim])
-      fail_as(PyExc_ValueError, "expected sequence of length ", shape[dim], " at dim ", dim, " (got ",
-              length, ")");
+      fail_as(PyExc_ValueError, "expected sequence of length ", shape[dim], " at dim ", dim,
+              " (got ", length, ")");
   }
 
   void add_leaf(Ref leaf, DType type, int dim) {
     if (dim != shape.size())
-      fail_as(PyExc_TypeError, "not a sequence: expected one of length ", shape[dim], " at dim ", dim,
-              ", but got a number");
+      fail_as(PyExc_TypeError, "not a sequence: expected one of length ", shape[dim], " at dim ",
+              dim, ", but got a number");
     shape_known_ = true;
     dtype = promote_types(dtype.value_or(type), type);
     leaves.push_back(std::move(leaf));

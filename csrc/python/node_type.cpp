@@ -1,6 +1,4 @@
 // The class `Node`, which every `grad_fn` is an instance of. `autograd.graph` completes it.
-#include <structmember.h>
-
 #include "autograd/engine.h"
 #include "dispatch/thread_state.h"
 #include "python/properties.h"
@@ -19,7 +17,8 @@ Ref next_functions(Node& node) { return node.shown_edges ? node.shown_edges : ed
 
 Ref variable_of(Node& node) {
   if (node.kind != Node::Kind::accumulator)
-    fail_as(PyExc_AttributeError, "'", Py_TYPE(&node)->tp_name, "' object has no attribute 'variable'");
+    fail_as(PyExc_AttributeError, "'", Py_TYPE(&node)->tp_name,
+            "' object has no attribute 'variable'");
   return node.subject;
 }
 
@@ -50,7 +49,8 @@ Ref unpack_saved(Node& node, PyObject* slot) {
 
 Ref apply(Node& node, PyObject* given) {
   Gradients grads = unbox_gradients(given, node.outputs.size());
-  return box(node.apply(grads, Pass::current() ? Pass::current()->needed_by(node) : node.connected()));
+  return box(
+      node.apply(grads, Pass::current() ? Pass::current()->needed_by(node) : node.connected()));
 }
 
 void set_hooks(Node& node, PyObject* hooks) {

@@ -63,7 +63,8 @@ PyObject* to_index(PyObject* self) {
   return guarded([&] {
     const Tensor& tensor = as_tensor(self);
     if (tensor.numel != 1 || is_differentiable(tensor.dtype))
-      fail_as(PyExc_TypeError, "only integer tensors of a single element can be converted to an index");
+      fail_as(PyExc_TypeError,
+              "only integer tensors of a single element can be converted to an index");
     return steal(PyNumber_Long(item_of(tensor)));
   });
 }

@@ -4,6 +4,9 @@
 #include "support/box.h"
 #include "support/error.h"
 
+// Only after Python.h.
+#include <structmember.h>
+
 namespace backlit {
 
 template <class T, auto kGet>
@@ -36,12 +39,15 @@ constexpr PyMethodDef query(const char* name, const char* doc = nullptr) {
 // A method with one argument, which is None if it is left out. Its keyword is `kKeyword`.
 template <class T, auto kRun, const char* kKeyword>
 PyMethodDef method(const char* name, const char* doc = nullptr) {
-  const auto run = +[](PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  const auto run = +[](PyObject* self, PyObject* const* args, Py_ssize_t count,
+                       PyObject* keywords) {
     return guarded([&] {
       if (keywords && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), kKeyword))
-        fail_as(PyExc_TypeError, "got an unexpected keyword argument '", PyTuple_GET_ITEM(keywords, 0), "'");
+        fail_as(PyExc_TypeError, "got an unexpected keyword argument '",
+                PyTuple_GET_ITEM(keywords, 0), "'");
       count += keywords ? PyTuple_GET_SIZE(keywords) : 0;
-      if (count > 1) fail_as(PyExc_TypeError, "expected at most one argument, ", kKeyword, ", but got ", count);
+      if (count > 1)
+        fail_as(PyExc_TypeError, "expected at most one argument, ", kKeyword, ", but got ", count);
       return box(kRun(*static_cast<T*>(self), count ? args[0] : Py_None));
     });
   };
@@ -51,7 +57,8 @@ PyMethodDef method(const char* name, const char* doc = nullptr) {
 
 inline PyObject* unless_none(PyObject* value) { return value == Py_None ? nullptr : value; }
 
-inline PyTypeObject* make_type(const char* name, int size, unsigned long flags, PyType_Slot* slots) {
+inline PyTypeObject* make_type(const char* name, int size, unsigned long flags,
+                               PyType_Slot* slots) {
   PyType_Spec spec = {name, size, 0, static_cast<unsigned>(Py_TPFLAGS_DEFAULT | flags), slots};
   return reinterpret_cast<PyTypeObject*>(steal(PyType_FromSpec(&spec)).release());
 }

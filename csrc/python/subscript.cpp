@@ -21,13 +21,13 @@ Ref normal_item(PyObject* item) {
   }
   const Tensor& tensor = as_tensor(item);
   const bool is_integer = tensor.ndim() == 0 && !is_mask(item) && !is_differentiable(tensor.dtype);
-  return is_integer && !tensor.storage->hollow ? item_of(tensor) : item;
+  return is_integer && !tensor.storage->hollow ? item_of(tensor) : Ref(item);
 }
 
 // An index, split into the view that its basic part gives and the tensors that index that.
 struct Subscript {
   Subscript(Tensor& input, PyObject* index) : view(&input) {
-    const Ref whole = PyList_Check(index) ? hook("index_from_list", index) : index;
+    const Ref whole = PyList_Check(index) ? hook("index_from_list", index) : Ref(index);
     const bool alone = !PyTuple_Check(whole);
     Items items;
     if (alone) {
@@ -39,8 +39,10 @@ struct Subscript {
     for (PyObject* item : items)
       spare -= is_mask(item) ? as_tensor(item).ndim() : item != Py_None && item != Py_Ellipsis;
     if (spare < 0 && input.ndim() == 0 && PyLong_Check(items[0]))
-      fail_as(PyExc_IndexError, "invalid index of a 0-dim tensor. Use `tensor.item()` to get its value.");
-    if (spare < 0) fail_as(PyExc_IndexError, "too many indices for tensor of dimension ", input.ndim());
+      fail_as(PyExc_IndexError,
+              "invalid index of a 0-dim tensor. Use `tensor.item()` to get its value.");
+    if (spare < 0)
+      fail_as(PyExc_IndexError, "too many indices for tensor of dimension ", input.ndim());
 
     int dim = 0, input_dim = 0;
     for (PyObject* item : items) {
@@ -103,7 +105,8 @@ void assign(const Subscript& target, PyObject* given) {
     fail_as(PyExc_TypeError, "can't assign a ", Py_TYPE(given)->tp_name, " to a Tensor");
   if (!target.tensors.empty()) {
     hook("put_by_index", view, target.tensors, number ? number.get() : given);
-  } else if (number || (as_tensor(given).ndim() == 0 && view.ndim() && as_tensor(given).on_host())) {
+  } else if (number ||
+             (as_tensor(given).ndim() == 0 && view.ndim() && as_tensor(given).on_host())) {
     call<"fill_">(view, number ? number.get() : given);
   } else {
     TensorRef value = without_spare_dims(&as_tensor(given), view.ndim());
@@ -120,8 +123,9 @@ PyObject* get_subscript(PyObject* self, PyObject* index) {
     if (subscript.tensors.empty())
       return subscript.view == self ? call<"_alias">(self) : subscript.view;
     const Ref tensors = box(subscript.tensors);
-    return call<"_index">(subscript.view,
-                          subscript.has_mask ? hook("expand_masks", subscript.view, tensors) : tensors);
+    return call<"_index">(subscript.view, subscript.has_mask
+                                              ? hook("expand_masks", subscript.view, tensors)
+                                              : tensors);
   });
 }
 

@@ -10,7 +10,8 @@ namespace backlit {
 void take_memory(Tensor& tensor, const Tensor& source) {
   if (tensor.storage->hollow != source.storage->hollow)
     fail("a tensor's memory cannot be replaced inside a function transform");
-  if (tensor.dtype != source.dtype || tensor.device() != source.device() || tensor.shape != source.shape)
+  if (tensor.dtype != source.dtype || tensor.device() != source.device() ||
+      tensor.shape != source.shape)
     tensor.accumulator = nullptr;
   tensor.offset = source.offset;
   tensor.shape = source.shape;
@@ -23,7 +24,8 @@ void take_memory(Tensor& tensor, const Tensor& source) {
 }
 
 TensorRef storage_bytes(const Tensor& tensor) {
-  if (tensor.storage->hollow) fail("a tensor inside a function transform has no storage of its own");
+  if (tensor.storage->hollow)
+    fail("a tensor inside a function transform has no storage of its own");
   TensorRef bytes = with_layout(tensor, {tensor.storage->bytes}, {1}, 0);
   bytes->dtype = DType::uint8;
   bytes->version = new Version;

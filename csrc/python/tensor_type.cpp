@@ -1,6 +1,4 @@
 // The class `Tensor`: its attributes and queries. Its operators are added from the table.
-#include <structmember.h>
-
 #include "autograd/history.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
@@ -70,7 +68,8 @@ Ref get_grad(Tensor& tensor) {
 void set_grad(Tensor& tensor, PyObject* value) {
   if (value != Py_None) {
     if (!is_tensor(value))
-      fail_as(PyExc_TypeError, "assigned grad expected to be a Tensor or None but got grad of type ",
+      fail_as(PyExc_TypeError,
+              "assigned grad expected to be a Tensor or None but got grad of type ",
               Py_TYPE(value)->tp_name);
     const Tensor& grad = as_tensor(value);
     if (&grad == &tensor) fail("can't assign Variable as its own grad");
@@ -163,7 +162,8 @@ Py_ssize_t length(PyObject* self) {
 }
 
 PyObject* construct(PyTypeObject* type, PyObject* args, PyObject* keywords) {
-  return guarded([&] { return hook("construct", reinterpret_cast<PyObject*>(type), args, keywords); });
+  return guarded(
+      [&] { return hook("construct", reinterpret_cast<PyObject*>(type), args, keywords); });
 }
 
 Py_hash_t hash(PyObject* self) { return reinterpret_cast<Py_hash_t>(self); }
@@ -196,7 +196,8 @@ PyGetSetDef properties[] = {
     property<Tensor, GET(reinterpret_cast<intptr_t>(&*t.storage))>("_storage_id"),
     property<Tensor, get_extra<&TensorExtras::payload>>("_payload"),
     property<Tensor, get_extra<&TensorExtras::hooks>, set_extra<&TensorExtras::hooks>>("_hooks"),
-    property<Tensor, get_extra<&TensorExtras::tangents>, set_extra<&TensorExtras::tangents>>("_tangents"),
+    property<Tensor, get_extra<&TensorExtras::tangents>, set_extra<&TensorExtras::tangents>>(
+        "_tangents"),
     property<Tensor, attributes_of, set_attributes>("__dict__"),
     {},
 };
@@ -205,16 +206,19 @@ constexpr char kDim[] = "dim", kFormat[] = "memory_format", kRequiresGrad[] = "r
 
 PyMethodDef methods[] = {
     method<Tensor, size, kDim>("size", "Return the shape, or the size of one dimension."),
-    method<Tensor, stride, kDim>("stride", "Return the steps between elements, or one dimension's."),
+    method<Tensor, stride, kDim>("stride",
+                                 "Return the steps between elements, or one dimension's."),
     method<Tensor, has_format, kFormat>("is_contiguous", "Say whether it is laid out in order."),
-    method<Tensor, require_grad, kRequiresGrad>("requires_grad_", "Set `requires_grad`, and return it."),
+    method<Tensor, require_grad, kRequiresGrad>("requires_grad_",
+                                                "Set `requires_grad`, and return it."),
     query<Tensor, GET(t.ndim())>("dim", "Return the number of dimensions."),
     query<Tensor, GET(t.numel)>("numel", "Return the number of elements."),
     query<Tensor, GET(t.offset)>("storage_offset", "Return where in its storage it starts."),
     query<Tensor, GET(item_size(t.dtype))>("element_size", "Return the bytes in one element."),
     query<Tensor, GET(reinterpret_cast<intptr_t>(t.storage->data ? t.bytes() : nullptr))>(
         "data_ptr", "Return the address of the first element."),
-    query<Tensor, GET(is_floating(t.dtype))>("is_floating_point", "Say whether it holds real floats."),
+    query<Tensor, GET(is_floating(t.dtype))>("is_floating_point",
+                                             "Say whether it holds real floats."),
     query<Tensor, GET(is_complex(t.dtype))>("is_complex", "Say whether it holds complex numbers."),
     query<Tensor, GET(t.inference)>("is_inference", "Say whether inference mode made it."),
     query<Tensor, GET(t.is_dense())>("_is_dense"),
@@ -234,22 +238,24 @@ PyMemberDef members[] = {
 
 PyTypeObject* make_tensor_type() {
   std::vector<PyType_Slot> slots = number_slots();
-  slots.insert(slots.end(), {
-      slot(Py_tp_doc, const_cast<char*>("An array of numbers that can record how it was computed.")),
-      slot(Py_tp_new, construct),
-      slot(Py_tp_dealloc, destroy_tensor),
-      slot(Py_tp_traverse, traverse_tensor),
-      slot(Py_tp_clear, clear_tensor),
-      slot(Py_tp_hash, hash),
-      slot(Py_tp_setattro, set_attribute),
-      slot(Py_tp_getset, properties),
-      slot(Py_tp_methods, methods),
-      slot(Py_tp_members, members),
-      slot(Py_mp_length, length),
-      slot(Py_mp_subscript, get_subscript),
-      slot(Py_mp_ass_subscript, set_subscript),
-      {},
-  });
+  slots.insert(slots.end(),
+               {
+                   slot(Py_tp_doc, const_cast<char*>(
+                                       "An array of numbers that can record how it was computed.")),
+                   slot(Py_tp_new, construct),
+                   slot(Py_tp_dealloc, destroy_tensor),
+                   slot(Py_tp_traverse, traverse_tensor),
+                   slot(Py_tp_clear, clear_tensor),
+                   slot(Py_tp_hash, hash),
+                   slot(Py_tp_setattro, set_attribute),
+                   slot(Py_tp_getset, properties),
+                   slot(Py_tp_methods, methods),
+                   slot(Py_tp_members, members),
+                   slot(Py_mp_length, length),
+                   slot(Py_mp_subscript, get_subscript),
+                   slot(Py_mp_ass_subscript, set_subscript),
+                   {},
+               });
   return make_type("backlit.Tensor", sizeof(Tensor), Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
                    slots.data());
 }

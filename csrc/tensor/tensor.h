@@ -31,9 +31,9 @@ enum class ViewKind : uint8_t { plain, one_of_many, in_no_grad, in_inference_mod
 
 // What few tensors need, kept out of line.
 struct TensorExtras {
-  Ref hooks;     // An `autograd._hooks.TensorHooks`.
-  Ref payload;   // What a transform's wrapper stands for.
-  Ref tangents;  // Forward mode's dict, by level.
+  Ref hooks;          // An `autograd._hooks.TensorHooks`.
+  Ref payload;        // What a transform's wrapper stands for.
+  Ref tangents;       // Forward mode's dict, by level.
   Origin filled_by;   // The latest backward call that added to `.grad`,
   int64_t fills = 0;  // and how many have since it was last None or edited.
   uint32_t filled_version = 0;

@@ -44,8 +44,9 @@ BACKLIT_INLINE void apply_formula(char* const* data, unsigned repeats, int64_t c
   const char* const inputs[] = {data[kOperand + 1]...};
   const int64_t moves[] = {repeats >> (kOperand + 1) & 1 ? 0 : -1 ...};
   const auto step = [&](int64_t at, int64_t size) __attribute__((always_inline)) {
-    const auto result = Formula::template apply<Vec<T>>(
-        read_operand<T, Formula::masks >> kOperand & 1>(inputs[kOperand], at & moves[kOperand], size)...);
+    const auto result =
+        Formula::template apply<Vec<T>>(read_operand<T, (Formula::masks >> kOperand & 1)>(
+            inputs[kOperand], at & moves[kOperand], size)...);
     if constexpr (std::is_same_v<decltype(result), const Vec<T>>) {
       store_up_to(reinterpret_cast<T*>(out) + at, result, size);
     } else {

@@ -45,4 +45,6 @@ def run_library(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
             values += host.np.eye(*tensor.shape[-2:], dtype=values.dtype)
         return values
 
-    return host.run_on_arrays(kernel, args, host.np, stand_in, lambda a: host.from_array(a).to(META))
+    return host.run_on_arrays(
+        kernel, args, host.np, stand_in, lambda a: host.from_array(a).to(META)
+    )

@@ -65,7 +65,9 @@ def where(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
 def imag(input: Tensor) -> Tensor:
     """Return a view of the imaginary parts of a complex tensor."""
     if not input.is_complex():
-        raise RuntimeError(f"imag is not implemented for tensors with non-complex dtypes: {input.dtype}")
+        raise RuntimeError(
+            f"imag is not implemented for tensors with non-complex dtypes: {input.dtype}"
+        )
     return ops.view_as_real(input).select(-1, 1)
 
 
@@ -73,7 +75,9 @@ def imag(input: Tensor) -> Tensor:
 def _complex(real: Tensor, imag: Tensor) -> Tensor:
     """Make complex numbers from their real and imaginary parts."""
     if real.dtype is not imag.dtype:
-        raise RuntimeError(f"Expected both parts to have one dtype, but got {real.dtype} and {imag.dtype}")
+        raise RuntimeError(
+            f"Expected both parts to have one dtype, but got {real.dtype} and {imag.dtype}"
+        )
     pairs = ops.view_as_complex(ops.stack(ops.broadcast_tensors(real, imag), -1))
     return ops._unsafe_view(pairs, pairs.shape)
 
@@ -92,7 +96,9 @@ def isclose(
     if input.dtype is not other.dtype:
         raise RuntimeError(f"{input.dtype} did not match {other.dtype}")
     if rtol < 0 or atol < 0:
-        raise RuntimeError(f"rtol and atol must be greater than or equal to zero: got {rtol}, {atol}")
+        raise RuntimeError(
+            f"rtol and atol must be greater than or equal to zero: got {rtol}, {atol}"
+        )
     input, other = input.detach(), other.detach()
     close = input == other
     if equal_nan:

@@ -47,7 +47,9 @@ def to(
     memory_format: MemoryFormat = None,
 ) -> Tensor:
     device = input.device if device is None else resolve_device(device)
-    in_format = memory_format in (None, _types.preserve_format) or input.is_contiguous(memory_format)
+    in_format = memory_format in (None, _types.preserve_format) or input.is_contiguous(
+        memory_format
+    )
     if device is input.device and dtype in (None, input.dtype) and in_format and not copy:
         return input
     return _to_copy(input, dtype, device, memory_format)
@@ -62,7 +64,20 @@ def _declare_cast(name: str, dtype: DType) -> None:
 
 
 for _name, _dtype in zip(
-    "bool byte char short int long half bfloat16 float double cfloat cdouble".split(),
+    [
+        "bool",
+        "byte",
+        "char",
+        "short",
+        "int",
+        "long",
+        "half",
+        "bfloat16",
+        "float",
+        "double",
+        "cfloat",
+        "cdouble",
+    ],
     _types.DTYPES,
     strict=True,
 ):

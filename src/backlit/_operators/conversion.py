@@ -120,7 +120,9 @@ def asarray(
         source, shared = tensor(obj, dtype=dtype, device=device), False
     result = source.to(device=device, dtype=dtype, copy=bool(copy) and shared)
     if copy is False and (result is not source or not shared):
-        raise ValueError("can't alias the data with this dtype and device, and copy=False was given")
+        raise ValueError(
+            "can't alias the data with this dtype and device, and copy=False was given"
+        )
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
     return result.requires_grad_() if requires_grad else result.detach()
@@ -148,12 +150,19 @@ def frombuffer(
 ) -> Tensor:
     """Return a 1-d tensor over a buffer's memory, or over a copy if that is read-only."""
     size = memoryview(buffer).nbytes - offset
-    if offset < 0 or size <= 0 or count == 0 or (size % dtype.itemsize if count < 0 else size < count * dtype.itemsize):
+    if (
+        offset < 0
+        or size <= 0
+        or count == 0
+        or (size % dtype.itemsize if count < 0 else size < count * dtype.itemsize)
+    ):
         raise ValueError(
             f"a buffer of {size + offset} bytes does not hold {'whole' if count < 0 else count} "
             f"elements of {dtype} from offset {offset}"
         )
-    raw = _host().np.frombuffer(buffer, "uint8", size if count < 0 else count * dtype.itemsize, offset)
+    raw = _host().np.frombuffer(
+        buffer, "uint8", size if count < 0 else count * dtype.itemsize, offset
+    )
     if not raw.flags.writeable or raw.ctypes.data % dtype.to_real().itemsize:
         raw = raw.copy()
     return _host().from_array(raw, True).view(dtype).requires_grad_(requires_grad)
@@ -184,7 +193,9 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 
 
 @method
-def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+def __array_wrap__(
+    self: Tensor, array: Any, context: Any = None, return_scalar: bool = False
+) -> Any:
     return _host().from_array(array, True)
 
 

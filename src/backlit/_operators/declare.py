@@ -125,7 +125,11 @@ def _publish(name: str, entry: Entry, op: _core.Operator, namespace: str | None)
         return function
     if entry.function and not namespace:
         FUNCTIONS[name] = function
-    if entry.method and entry.parameters and entry.parameters[0].annotation in ("Tensor", "Operand"):
+    if (
+        entry.method
+        and entry.parameters
+        and entry.parameters[0].annotation in ("Tensor", "Operand")
+    ):
         setattr(Tensor, name, _core.as_method(function))
     return function
 

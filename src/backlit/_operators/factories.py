@@ -175,12 +175,16 @@ def arange(
         raise TypeError(f"arange() needs a real end, start and step, but got {bounds}")
     first, last, stride = bounds
     if stride == 0 or not all(map(math.isfinite, bounds)):
-        raise RuntimeError(f"step must be nonzero and the range finite: {first} -> {last} by {stride}")
+        raise RuntimeError(
+            f"step must be nonzero and the range finite: {first} -> {last} by {stride}"
+        )
     if (last - first) * stride < 0:
         raise RuntimeError(
             f"upper bound and lower bound inconsistent with step sign: {first} -> {last} by {stride}"
         )
-    whole = all(isinstance(bound, int) for bound in (start or 0, *bounds)) and not isinstance(start, float)
+    whole = all(isinstance(bound, int) for bound in (start or 0, *bounds)) and not isinstance(
+        start, float
+    )
     count = -((first - last) // stride) if whole else math.ceil((last - first) / stride)
     if count >= 2**63:
         raise RuntimeError(f"invalid size, possible overflow: {first} -> {last} by {stride}")
@@ -206,7 +210,9 @@ def linspace(
     dtype = dtype or _core.result_type((start, end, 1.0))
     counts, step = arange(steps, dtype=float, device=device), (end - start) / max(steps - 1, 1)  # type: ignore[arg-type]
     # Measuring from the nearer end makes both ends exact.
-    values = (start + step * counts).where(counts < max(steps // 2, 1), end - step * (steps - 1 - counts))
+    values = (start + step * counts).where(
+        counts < max(steps // 2, 1), end - step * (steps - 1 - counts)
+    )
     return finish(_core.function("_to_copy")(values, dtype), layout, requires_grad)
 
 

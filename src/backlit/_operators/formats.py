@@ -33,5 +33,7 @@ def is_in_format(tensor: Tensor, format: memory_format) -> bool:
         return tensor.is_contiguous()
     if tensor.ndim != _RANKS[format]:
         return False
-    wanted = zip(tensor.shape, tensor.stride(), strides_in_format(tensor.shape, format) or (), strict=True)
+    wanted = zip(
+        tensor.shape, tensor.stride(), strides_in_format(tensor.shape, format) or (), strict=True
+    )
     return all(size == 1 or stride == expected for size, stride, expected in wanted)

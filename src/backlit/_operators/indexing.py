@@ -18,7 +18,11 @@ def index_item(item: Any) -> Any:
     """Return an int or a tensor for a part of an index that is of any other type."""
     if isinstance(item, bool) or hasattr(item, "__array__"):
         values = tensor(item, device=CPU)
-        return values if values.dtype in (bool_, uint8) or values.is_floating_point() else values.long()
+        return (
+            values
+            if values.dtype in (bool_, uint8) or values.is_floating_point()
+            else values.long()
+        )
     if hasattr(item, "__index__"):
         return int(operator.index(item))
     if isinstance(item, Sequence) and not isinstance(item, str):
@@ -85,7 +89,9 @@ def index_put_(input: Tensor, indices: Indices, values: Tensor, accumulate: bool
         # This needs no list of places, so it is quicker and works under vmap.
         dim, mask = given[0]
         _check_mask(input, mask, dim)
-        spread = mask.view(*mask.shape, *(1,) * (input.ndim - dim - mask.ndim)) if mask.ndim else mask
+        spread = (
+            mask.view(*mask.shape, *(1,) * (input.ndim - dim - mask.ndim)) if mask.ndim else mask
+        )
         return input.masked_fill_(spread.to(input.device), values)
     return ops._index_put_(input, expand_masks(input, indices), values, accumulate)
 
@@ -100,9 +106,13 @@ def index_put(input: Tensor, indices: Indices, values: Tensor, accumulate: bool 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Take the listed indices along one dimension."""
     if index.ndim > 1:
-        raise IndexError(f"index_select(): Index is supposed to be a vector, not {list(index.shape)}")
+        raise IndexError(
+            f"index_select(): Index is supposed to be a vector, not {list(index.shape)}"
+        )
     if index.is_floating_point() or index.element_size() < 4:
-        raise RuntimeError(f"index_select(): Expected dtype int32 or int64 for index, not {index.dtype}")
+        raise RuntimeError(
+            f"index_select(): Expected dtype int32 or int64 for index, not {index.dtype}"
+        )
     source = input if input.ndim else input.unsqueeze(0)
     source.size(dim)
     picked = ops._index(source, (*(None,) * (dim % source.ndim), index.reshape(-1)), False)

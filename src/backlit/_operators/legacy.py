@@ -12,7 +12,20 @@ from .declare import Device, DType, Tensor, method
 _TYPE_NAMES = dict(
     zip(
         _types.DTYPES,
-        "Bool Byte Char Short Int Long Half BFloat16 Float Double ComplexFloat ComplexDouble".split(),
+        [
+            "Bool",
+            "Byte",
+            "Char",
+            "Short",
+            "Int",
+            "Long",
+            "Half",
+            "BFloat16",
+            "Float",
+            "Double",
+            "ComplexFloat",
+            "ComplexDouble",
+        ],
         strict=True,
     )
 )
@@ -105,7 +118,12 @@ def new(self: Tensor, *args: Any, device: Device = None) -> Tensor:
 
 @method
 def new_tensor(
-    self: Tensor, data: Any, *, dtype: Any = None, device: Device = None, requires_grad: bool = False
+    self: Tensor,
+    data: Any,
+    *,
+    dtype: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Do as `tensor` does, with this one's dtype and device."""
     dtype, device = dtype or self.dtype, self.device if device is None else device

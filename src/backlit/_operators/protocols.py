@@ -92,7 +92,9 @@ for _kind in "cpu", "cuda", "meta", "mps", "xpu":
     setattr(
         Tensor,
         f"is_{_kind}",
-        property(lambda self, kind=_kind: self.device.type == kind, doc=f"Whether it is on {_kind}."),
+        property(
+            lambda self, kind=_kind: self.device.type == kind, doc=f"Whether it is on {_kind}."
+        ),
     )
 for _name, _value in (
     *((f"is_{form}", False) for form in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn")),

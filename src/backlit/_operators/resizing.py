@@ -41,7 +41,9 @@ def resize_(input: Tensor, size: Ints, *, memory_format: MemoryFormat = None) ->
 
 
 @composite()
-def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
+def resize_as_(
+    input: Tensor, the_template: Tensor, *, memory_format: MemoryFormat = None
+) -> Tensor:
     """Resize the tensor to the shape of another."""
     return resize_(input, the_template.shape, memory_format=memory_format)
 
@@ -62,7 +64,9 @@ def set_(
         source = input.new_empty(0)
     if isinstance(source, Tensor):
         if source.dtype is not input.dtype:
-            raise RuntimeError(f"Could not set tensor of type {source.dtype} to one of {input.dtype}")
+            raise RuntimeError(
+                f"Could not set tensor of type {source.dtype} to one of {input.dtype}"
+            )
         memory, storage_offset = source, storage_offset + source.storage_offset()
         if size is None:
             size, stride = source.shape, source.stride()

@@ -16,7 +16,9 @@ class NamedResults(tuple[Any, ...]):
     _fields: tuple[str, ...]
 
     def __repr__(self) -> str:
-        items = ",\n".join(f"{name}={item!r}" for name, item in zip(self._fields, self, strict=True))
+        items = ",\n".join(
+            f"{name}={item!r}" for name, item in zip(self._fields, self, strict=True)
+        )
         return f"torch.return_types.{type(self).__name__}(\n{items})"
 
     def __reduce__(self) -> tuple[Any, ...]:

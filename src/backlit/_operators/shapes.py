@@ -74,7 +74,9 @@ def T(self: Tensor) -> Tensor:
 def mT(self: Tensor) -> Tensor:
     """A view with the last two dimensions swapped."""
     if self.ndim == 1:
-        raise RuntimeError("tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor.")
+        raise RuntimeError(
+            "tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor."
+        )
     return self.transpose(-2, -1) if self.ndim else self
 
 

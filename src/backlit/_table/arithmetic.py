@@ -35,6 +35,7 @@ pointwise(
     "add.scaled(input: Operand, other: Operand, *, alpha: Number)",
     grad_fn="AddBackward0",
     forward=lambda input, other, alpha: input + alpha * other,
+    forward_for={"bool": lambda input, other, alpha: input | (alpha & other)},
     derivatives={"input": lambda grad: grad, "other": lambda grad, alpha: grad * alpha},
 )
 pointwise(

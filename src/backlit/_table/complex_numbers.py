@@ -82,7 +82,9 @@ linear(
     view=True,
     axes=[],
     definition=_view_as_real,
-    transpose=lambda grad: ops.view_as_complex(grad.clone(memory_format=ops.library.contiguous_format)),
+    transpose=lambda grad: ops.view_as_complex(
+        grad.clone(memory_format=ops.library.contiguous_format)
+    ),
     samples=lambda t: [(t.complex(2, 3),)],
     doc="View complex numbers as pairs of reals, in a new last dimension.",
 )

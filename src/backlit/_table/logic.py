@@ -84,7 +84,13 @@ def _differs_from_itself(input: Any) -> Any:
     return input != input
 
 
-_test("isnan", _differs_from_itself, _differs_from_itself, "Say where the input is NaN.", complex=_differs_from_itself)
+_test(
+    "isnan",
+    _differs_from_itself,
+    _differs_from_itself,
+    "Say where the input is NaN.",
+    complex=_differs_from_itself,
+)
 _test(
     "isinf",
     lambda input: ops.abs(input) == math.inf,
@@ -99,8 +105,18 @@ _test(
     "Say where the input is neither infinite nor NaN.",
     complex=lambda input: input - input == 0,
 )
-_test("isposinf", lambda input: input == math.inf, _differs_from_itself, "Say where the input is +infinity.")
-_test("isneginf", lambda input: input == -math.inf, _differs_from_itself, "Say where the input is -infinity.")
+_test(
+    "isposinf",
+    lambda input: input == math.inf,
+    _differs_from_itself,
+    "Say where the input is +infinity.",
+)
+_test(
+    "isneginf",
+    lambda input: input == -math.inf,
+    _differs_from_itself,
+    "Say where the input is -infinity.",
+)
 _test(
     "signbit",
     lambda input: ops.copysign(1, input) < 0,

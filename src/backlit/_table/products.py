@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .entry import linear, native_composite, primitive
+from .entry import native_composite, primitive
 from .expression import ops
 
 primitive(
@@ -141,14 +141,6 @@ primitive(
     doc="Compute `beta * input + alpha * bmm(batch1, batch2)`.",
 )
 
-linear(
-    "_unsafe_view(input: Tensor, size: Ints)",
-    grad_fn="UnsafeViewBackward0",
-    kernel="view",
-    transpose=lambda grad, input_shape: grad.reshape(input_shape),
-    traced=True,
-    doc="Reshape a contiguous temporary into a tensor that does not count as a view of it.",
-)
 native_composite(
     "matmul(input: Tensor, other: Tensor)",
     samples=lambda t: [

@@ -58,7 +58,12 @@ def _restride(grad: Any, source: Geometry, target: Geometry) -> Any:
 
 
 def _as_strided_transpose(
-    grad: Any, input_geometry: Geometry, input_dtype: Any, size: Any, stride: Any, storage_offset: Any
+    grad: Any,
+    input_geometry: Geometry,
+    input_dtype: Any,
+    size: Any,
+    stride: Any,
+    storage_offset: Any,
 ) -> Any:
     source = size, stride, input_geometry[2] if storage_offset is None else storage_offset
     # A view that was edited in place gets this node too, and it may be `.real` or its like.

@@ -63,8 +63,12 @@ def _seeds(outputs: tuple[Any, ...], given: Any) -> list[Tensor | None]:
         raise RuntimeError(f"got {len(outputs)} tensors and {len(grads)} gradients")
     seeds = list(map(_seed, range(len(outputs)), outputs, grads))
     for position, output in enumerate(outputs):
-        if isinstance(output, Tensor) and not (output.requires_grad and _core.gradient_edge(output)[0]):
-            message = f"element {position} of tensors does not require grad and does not have a grad_fn"
+        if isinstance(output, Tensor) and not (
+            output.requires_grad and _core.gradient_edge(output)[0]
+        ):
+            message = (
+                f"element {position} of tensors does not require grad and does not have a grad_fn"
+            )
             raise RuntimeError(hooks.diagnose("untracked_output", message, output))
     return seeds
 
@@ -126,9 +130,13 @@ def grad(
     dimension of separate gradients, and so has each result. The rest is as for `backward`.
     """
     if materialize_grads and allow_unused is False:
-        raise ValueError("Expected allow_unused to be True or not passed when materialize_grads=True")
+        raise ValueError(
+            "Expected allow_unused to be True or not passed when materialize_grads=True"
+        )
     if not only_inputs:
-        raise NotImplementedError("only_inputs=False is gone; use backward() to fill other `.grad`s")
+        raise NotImplementedError(
+            "only_inputs=False is gone; use backward() to fill other `.grad`s"
+        )
     roots, targets = _as_tuple(outputs), _as_tuple(inputs)
     keep = bool(create_graph if retain_graph is None else retain_graph)
 
@@ -146,7 +154,9 @@ def grad(
         if results[position] is not None:
             continue
         if materialize_grads:
-            results[position] = _new(target, target.shape, None, 0).requires_grad_(bool(create_graph))
+            results[position] = _new(target, target.shape, None, 0).requires_grad_(
+                bool(create_graph)
+            )
         elif not allow_unused:
             message = (
                 f"The differentiated Tensor at index {position} appears to not have been used in "
@@ -164,9 +174,17 @@ def _backward_method(
     inputs: Any = None,
 ) -> None:
     """Add this tensor's derivative by each leaf to that leaf's `.grad`; see `autograd.backward`."""
-    if gradient is None and inputs is None and self.grad_fn and not self.ndim and self.is_floating_point():
+    if (
+        gradient is None
+        and inputs is None
+        and self.grad_fn
+        and not self.ndim
+        and self.is_floating_point()
+    ):
         keep = create_graph if retain_graph is None else retain_graph
-        _core.run_backward((self,), (_new(self, (), None, 1),), (), bool(keep), bool(create_graph), True)
+        _core.run_backward(
+            (self,), (_new(self, (), None, 1),), (), bool(keep), bool(create_graph), True
+        )
     else:
         backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 

@@ -87,7 +87,10 @@ class BackwardCFunction(Node, FunctionCtx):
                 )
             )
         results = self.apply(*grads)
-        results, count = results if isinstance(results, tuple) else (results,), len(self._is_tensor_input)
+        results, count = (
+            results if isinstance(results, tuple) else (results,),
+            len(self._is_tensor_input),
+        )
         if len(results) < count or any(extra is not None for extra in results[count:]):
             raise RuntimeError(
                 f"function {self.name()} returned an incorrect number of gradients (expected "
@@ -108,7 +111,9 @@ class BackwardCFunction(Node, FunctionCtx):
             _core.adopt(self, None, False, -1)
             return result
         takes_gradient = result.is_floating_point() or result.is_complex()
-        differentiable = recorded and takes_gradient and not _is_among(result, self.non_differentiable)
+        differentiable = (
+            recorded and takes_gradient and not _is_among(result, self.non_differentiable)
+        )
         if _is_among(result, self.dirty_tensors):
             edge = next(i for i, given in enumerate(inputs) if given is result)
             if result.requires_grad and not differentiable and recorded:
@@ -122,7 +127,9 @@ class BackwardCFunction(Node, FunctionCtx):
         _core.adopt(self, result, differentiable, -1)
         return result
 
-    def _finish(self, results: tuple[Any, ...], inputs: tuple[Tensor, ...], recorded: bool) -> tuple[Any, ...]:
+    def _finish(
+        self, results: tuple[Any, ...], inputs: tuple[Tensor, ...], recorded: bool
+    ) -> tuple[Any, ...]:
         for dirty in self.dirty_tensors:
             if not (_is_among(dirty, inputs) and _is_among(dirty, results)):
                 raise RuntimeError(
@@ -170,7 +177,9 @@ class Function:
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
         """Compute the outputs. It takes `ctx` first, unless `setup_context` is defined."""
-        raise NotImplementedError("You must implement the forward function for custom autograd.Function.")
+        raise NotImplementedError(
+            "You must implement the forward function for custom autograd.Function."
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
@@ -267,7 +276,9 @@ def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
     def backward(ctx: Any, *grads: Any) -> Any:
         with no_grad():
             results = fn(ctx, *grads)
-        if not _core.get_grad_enabled() or not any(getattr(g, "requires_grad", False) for g in grads):
+        if not _core.get_grad_enabled() or not any(
+            getattr(g, "requires_grad", False) for g in grads
+        ):
             return results
         each = results if isinstance(results, tuple) else (results,)
         return _Error.apply(*(r if r is None else r.detach().requires_grad_() for r in each))

@@ -97,7 +97,9 @@ _refusal = _Refusal()
 class saved_tensors_hooks:
     """Inside it, nodes keep `pack_hook(tensor)`, and get the tensor back from `unpack_hook`."""
 
-    def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
+    def __init__(
+        self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+    ) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
         self._outer: list[Any] = []
 
