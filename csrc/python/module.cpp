@@ -64,6 +64,7 @@ void bind_core(nb::module_& module) {
   bind_table(module);
   bind_memory(module);
   bind_autograd(module);
+  bind_members(module);
 }
 
 }  // namespace

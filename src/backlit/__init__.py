@@ -49,6 +49,15 @@ newaxis = None
 
 # Names that load on first use, with the module that each comes from. Submodules do so too.
 _LAZY = {
+    **dict.fromkeys(
+        (
+            *("alpha_dropout", "bilinear", "celu", "celu_", "channel_shuffle", "cosine_similarity"),
+            *("dropout", "feature_alpha_dropout", "pairwise_distance", "pdist", "pixel_shuffle"),
+            *("pixel_unshuffle", "prelu", "rrelu", "rrelu_", "selu", "selu_"),
+        ),
+        "nn.functional",
+    ),
+    **dict.fromkeys(("grid_sampler", "grid_sampler_2d", "grid_sampler_3d"), "nn.functional._grid"),
     "set_printoptions": "_operators.printing",
 }
 

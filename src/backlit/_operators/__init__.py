@@ -24,6 +24,7 @@ _FAMILIES = (
     "indexing",
     "legacy",
     "overrides",
+    "padding",
     "protocols",
     "resizing",
     "shapes",

@@ -36,6 +36,14 @@ class RemovableHandle:
         for registry in self._registries:
             registry.pop(self.id, None)
 
+    # A module may keep a handle, so handles pickle, and in PyTorch's layout.
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._registries[0], self.id, tuple(self._registries[1:])
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        hooks, self.id, extra = (*state, ())[:3]
+        self._registries = [registry for registry in (hooks, *extra) if registry is not None]
+
     def __enter__(self) -> RemovableHandle:
         return self
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import TYPE_CHECKING
 
 import backlit
+from backlit.nn._warnings import warn
 
 if TYPE_CHECKING:
     from backlit import Generator, Tensor
@@ -63,7 +63,7 @@ def trunc_normal_(
     if std <= 0 or a > b:
         raise ValueError(f"trunc_normal_ needs std > 0 and a <= b, but got {std=}, {a=}, {b=}")
     if mean < a - 2 * std or mean > b + 2 * std:
-        warnings.warn(f"mean is more than 2 std from [a, b]: {mean=}, {a=}, {b=}", stacklevel=2)
+        warn(f"mean is more than 2 std from [a, b]: {mean=}, {a=}, {b=}")
     low, high = (math.erf((edge - mean) / (std * math.sqrt(2))) for edge in (a, b))
     wide = (high - low) / 2 > 0.3  # the share of normal draws that would be kept
     peak = ((min(max(mean, a), b) - mean) / std) ** 2

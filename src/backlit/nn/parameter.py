@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import backlit
 from backlit import Tensor
+from backlit._operators.overrides import no_override
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter"]
 
@@ -38,6 +39,7 @@ class Parameter(Tensor, metaclass=_Marked):
     """A tensor to be trained: a new leaf over the memory of `data`."""
 
     _mark = "_is_param"
+    __torch_function__: Any = no_override  # what is computed from a parameter is a plain tensor
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         data = _tensor_or_empty("Parameter", data)
@@ -74,6 +76,13 @@ class Buffer(Tensor, metaclass=_Marked):
         return buffer
 
 
+_LAZY = "a lazy module learns its shapes when it is first called, so call it once before this"
+_NEED_NO_SHAPE = (
+    *("to", "type", "cpu", "cuda", "half", "bfloat16", "float", "double"),
+    *("detach", "requires_grad_", "is_floating_point", "is_complex"),
+)
+
+
 class UninitializedTensorMixin:
     """A tensor that has a dtype and a device, and gets its shape from `materialize`."""
 
@@ -90,15 +99,19 @@ class UninitializedTensorMixin:
         )
         self.__class__ = self.cls_to_become  # type: ignore[assignment]
 
-    def _refuse(self, *args: object) -> NoReturn:
-        raise RuntimeError(
-            "Can't access the shape of an uninitialized parameter or buffer: "
-            "a lazy module learns its shapes when it is first called, so call it once before this"
-        )
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ not in _NEED_NO_SHAPE:
+            raise ValueError(
+                f"Attempted to use an uninitialized parameter in {func.__name__}: {_LAZY}"
+            )
+        return no_override(func, types, args, kwargs)
 
-    shape: Any = property(_refuse)
-    numel: Any = _refuse
-    share_memory_: Any = _refuse
+    @property
+    def shape(self) -> NoReturn:
+        raise RuntimeError(
+            f"Can't access the shape of an uninitialized parameter or buffer: {_LAZY}"
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         kind, arguments, state = self.__reduce_ex__(2)

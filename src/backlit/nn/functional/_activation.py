@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from backlit._core import function
@@ -10,6 +9,9 @@ from backlit._operators.declare import composite
 
 import backlit
 from backlit import Tensor
+from backlit.nn._warnings import warn
+
+from ._one_node import one_node
 
 __all__ = [
     "celu", "celu_", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid",
@@ -25,11 +27,9 @@ def _both_forms(name: str) -> tuple[Any, Any]:
 
 
 # Operators whose own signatures are the functional ones.
-gelu, softplus, hardshrink = function("gelu"), function("softplus"), function("hardshrink")
+softplus, hardshrink = function("softplus"), function("hardshrink")
 logsigmoid, relu_ = function("log_sigmoid"), function("relu_")
 _elu, elu_ = _both_forms("elu")
-_celu, celu_ = _both_forms("celu")
-_selu, selu_ = _both_forms("selu")
 _hardtanh, hardtanh_ = _both_forms("hardtanh")
 _leaky_relu, leaky_relu_ = _both_forms("leaky_relu")
 _threshold, threshold_ = _both_forms("threshold")
@@ -37,7 +37,11 @@ _silu, _silu_ = _both_forms("silu")
 _mish, _mish_ = _both_forms("mish")
 _hardsigmoid, _hardsigmoid_ = _both_forms("hardsigmoid")
 _hardswish, _hardswish_ = _both_forms("hardswish")
+_GELUS = {"none": function("gelu"), "tanh": function("_gelu_tanh")}
 _softshrink, _prelu = function("softshrink"), function("_prelu")
+
+
+_SELU = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946  # alpha and scale
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -64,12 +68,31 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     if alpha == 0:
         raise RuntimeError("alpha cannot be 0 for CELU, which divides by it")
-    return (celu_ if inplace else _celu)(input, alpha)
+    if inplace:
+        return elu_(input, alpha, 1, 1 / alpha)
+    return one_node("CeluBackward0", _elu, input, alpha, 1, 1 / alpha)
+
+
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu`, in place."""
+    return celu(input, alpha, inplace=True)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """An ELU scaled to keep zero mean and unit variance."""
-    return (selu_ if inplace else _selu)(input)
+    return (elu_ if inplace else _elu)(input, *_SELU)
+
+
+def selu_(input: Tensor) -> Tensor:
+    """`selu`, in place."""
+    return selu(input, inplace=True)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`x` times the normal distribution function at `x`, or its "tanh" approximation."""
+    if approximate not in _GELUS:
+        raise RuntimeError(f"approximate argument must be either none or tanh, not {approximate!r}")
+    return _GELUS[approximate](input)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -180,12 +203,11 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
-def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
+def _implicit_dim(name: str, input: Tensor) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warnings.warn(
+    warn(
         f"Implicit dimension choice for {name} has been deprecated: dim={dim} is used here; "
-        "say which dimension holds the classes",
-        stacklevel=stacklevel,
+        "say which dimension holds the classes"
     )
     return dim
 
@@ -194,7 +216,7 @@ def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
     """Turn scores along `dim` into probabilities, first casting to `dtype` if given."""
-    dim = _implicit_dim("softmax", input, _stacklevel) if dim is None else dim
+    dim = _implicit_dim("softmax", input) if dim is None else dim
     return input.softmax(dim, dtype=dtype)
 
 
@@ -202,7 +224,7 @@ def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
     """`softmax(-x)`."""
-    dim = _implicit_dim("softmin", input, _stacklevel) if dim is None else dim
+    dim = _implicit_dim("softmin", input) if dim is None else dim
     return (-input).softmax(dim, dtype=dtype)
 
 
@@ -210,7 +232,7 @@ def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
 ) -> Tensor:
     """`log(softmax(x))`, without underflow."""
-    dim = _implicit_dim("log_softmax", input, _stacklevel) if dim is None else dim
+    dim = _implicit_dim("log_softmax", input) if dim is None else dim
     return input.log_softmax(dim, dtype=dtype)
 
 
@@ -222,7 +244,7 @@ def gumbel_softmax(
     With `hard`, the values are one-hot and the gradient is still that of the soft sample.
     """
     if eps != 1e-10:
-        warnings.warn("`eps` parameter is deprecated and has no effect", stacklevel=2)
+        warn("`eps` parameter is deprecated and has no effect")
     noise = logits.new_empty(logits.shape).exponential_().log()
     soft = ((logits - noise) / tau).softmax(dim)
     if not hard:

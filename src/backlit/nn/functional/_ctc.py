@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from backlit._operators.declare import one_node
-
 import backlit
 from backlit import Tensor
 
+from ._one_node import one_node
 from ._reduction import reduced
 
 __all__ = ["ctc_loss"]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
-
 from backlit._core import function
-from backlit._operators.declare import one_node
 
 import backlit
 from backlit import Tensor
+from backlit.nn._warnings import warn
+
+from ._one_node import one_node
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
-_look_up = function("_embedding")
+_index, _unsafe_view = function("_index"), function("_unsafe_view")
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
@@ -43,6 +43,17 @@ def _limit_norms(input: Tensor, weight: Tensor, max_norm: float, norm_type: floa
     table[indices] = rows * backlit.where(norms > max_norm, max_norm / (norms + 1e-7), 1.0)
 
 
+def _look_up(weight: Tensor, input: Tensor, padding: int | None, by_frequency: bool) -> Tensor:
+    flat = input.reshape(-1)
+    rows = _index(weight, (flat,), False)
+    if padding is not None:
+        rows = backlit.where((flat == padding)[:, None], rows.detach(), rows)
+    if by_frequency:
+        uses = flat.new_zeros(len(weight)).index_put((flat,), flat.new_ones(()), True)[flat]
+        rows = rows.detach() + (rows - rows.detach()) / uses[:, None]
+    return _unsafe_view(rows, (*input.shape, weight.shape[1]))
+
+
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -63,7 +74,7 @@ def embedding(
     try:
         if max_norm is not None:
             _limit_norms(input, weight, max_norm, norm_type)
-        return _look_up(weight, input, padding, scale_grad_by_freq)
+        return one_node("EmbeddingBackward0", _look_up, weight, input, padding, scale_grad_by_freq)
     except IndexError:
         raise IndexError(
             f"index out of range in self: the indices run from {int(input.min())} to "
@@ -126,7 +137,7 @@ def embedding_bag(
     Indices equal to `padding_idx` are left out.
     """
     if input.is_floating_point() and weight.dtype == backlit.int64:
-        warnings.warn("the order is now embedding_bag(input, weight, ...)", stacklevel=2)
+        warn("the order is now embedding_bag(input, weight, ...)")
         input, weight = weight, input
     _check(input, weight)
     if mode not in ("sum", "mean", "max"):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
-
 from backlit._core import function
-from backlit._operators.declare import one_node
 
 import backlit
 from backlit import Tensor
+from backlit.nn._warnings import warn
 
 from ._activation import logsigmoid
 from ._linear import linear
+from ._one_node import one_node
 from ._reduction import Legacy, code, reduced, resolve
 
 __all__ = [
@@ -233,10 +232,9 @@ def kl_div(
     """
     reduction = resolve(size_average, reduce, reduction)
     if reduction == "mean":
-        warnings.warn(
+        warn(
             "reduction: 'mean' divides by the number of classes as well as the batch size; "
-            "the KL divergence is reduction='batchmean'",
-            stacklevel=2,
+            "the KL divergence is reduction='batchmean'"
         )
     if log_target:
         terms = target.exp() * (target - input)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
-
-from backlit._operators.declare import one_node
 
 import backlit
 from backlit import Tensor
+from backlit.nn._warnings import warn
 
 from ._interpolation import cubic
+from ._one_node import one_node
 
 __all__ = ["affine_grid", "grid_sample"]
 
@@ -22,10 +21,9 @@ _PADDING_MODES = ("zeros", "border", "reflection")
 
 def _aligned(align_corners: bool | None) -> bool:
     if align_corners is None:
-        warnings.warn(
+        warn(
             "Default grid_sample and affine_grid behavior has changed to align_corners=False; "
-            "pass align_corners=True for a model from before PyTorch 1.3",
-            stacklevel=3,
+            "pass align_corners=True for a model from before PyTorch 1.3"
         )
     return bool(align_corners)
 
@@ -123,6 +121,9 @@ def grid_sampler(
     """`grid_sample`, with its two modes given by number."""
     modes = _MODES[interpolation_mode], _PADDING_MODES[padding_mode]
     return grid_sample(input, grid, *modes, align_corners)
+
+
+grid_sampler_2d = grid_sampler_3d = grid_sampler
 
 
 def _transformed_pixels(theta: Tensor, sizes: Sequence[int], aligned: bool) -> Tensor:

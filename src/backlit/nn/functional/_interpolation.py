@@ -7,12 +7,11 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from backlit._operators.declare import one_node
-
 import backlit
 from backlit import Tensor
 
 from . import _pooling
+from ._one_node import one_node
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from backlit._operators.declare import one_node
-
 import backlit
 from backlit import Tensor
 
 from ._distance import pairwise_distance
+from ._one_node import one_node
 from ._reduction import Legacy, reduced, resolve
 
 __all__ = [

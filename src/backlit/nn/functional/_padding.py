@@ -2,55 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
-from backlit._operators.declare import Ints, Number, composite, one_node
+from collections.abc import Sequence
 
 import backlit
 from backlit import Tensor
+from backlit._operators.padding import constant_pad_nd, cropped, padded_dims
+
+from ._one_node import one_node
 
 __all__ = ["pad"]
 
 
-def _edges(input: Tensor, pad: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """Each padded dimension, with the widths before and after it."""
-    if len(pad) % 2 or len(pad) > 2 * input.ndim:
-        raise RuntimeError(
-            "Padding length must be divisible by 2 and at most twice the number of dimensions, "
-            f"but got {list(pad)} for shape {list(input.shape)}"
-        )
-    for i, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
-        if input.shape[-1 - i] + before + after < 0:
-            raise RuntimeError(f"padding {list(pad)} crops more than shape {list(input.shape)} has")
-        yield -1 - i, before, after
-
-
-def _cropped(input: Tensor, dim: int, before: int, after: int) -> Tensor:
-    if before >= 0 and after >= 0:
-        return input
-    return input.narrow(dim, max(-before, 0), input.shape[dim] + min(before, 0) + min(after, 0))
-
-
-@composite(grad_fn="ConstantPadNdBackward0", namespace="nn.functional")
-def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Tensor:
-    """`pad` in its constant mode."""
-    output, copied = input, False
-    for dim, before, after in _edges(input, pad):
-        output = _cropped(output, dim, before, after)
-        if before > 0 or after > 0:
-            shape = list(output.shape)
-            shape[dim] = max(before, after)
-            filler = output.new_full((), value).expand(shape)
-            first, last = (filler.narrow(dim, 0, max(width, 0)) for width in (before, after))
-            output, copied = backlit.cat([first, output, last], dim), True
-    return output if copied else output.clone()
-
-
 def _extend(input: Tensor, pad: Sequence[int], mode: str) -> Tensor:
     """Pad with elements of the input itself."""
-    for dim, before, after in _edges(input, pad):
+    for dim, before, after in padded_dims(input, pad):
         if mode == "circular":
-            input = _cropped(input, dim, before, after)
+            input = cropped(input, dim, before, after)
             before, after = max(before, 0), max(after, 0)
         size = input.shape[dim]
         widest = {"reflect": size - 1, "circular": size}.get(mode)

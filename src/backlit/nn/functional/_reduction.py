@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import warnings
-
 from backlit import Tensor
+from backlit.nn._warnings import warn
 
 Legacy = bool | None  # `size_average` and `reduce`, which `reduction` replaced
 
@@ -17,10 +16,7 @@ def resolve(size_average: Legacy, reduce: Legacy, reduction: str) -> str:
         return reduction
     averaged, reduced = (flag is None or flag for flag in (size_average, reduce))
     reduction = "none" if not reduced else "mean" if averaged else "sum"
-    warnings.warn(
-        f"size_average and reduce args will be deprecated; write reduction={reduction!r}",
-        stacklevel=3,
-    )
+    warn(f"size_average and reduce args will be deprecated; write reduction={reduction!r}")
     return reduction
 
 

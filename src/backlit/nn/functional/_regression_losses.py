@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from backlit._core import function
-from backlit._operators.declare import one_node
 
 import backlit
 from backlit import Tensor
+from backlit.nn._warnings import warn
 
+from ._one_node import one_node
 from ._reduction import Legacy, code, reduced, resolve
 
 __all__ = [
@@ -27,11 +27,10 @@ _mse_loss, _huber = function("mse_loss"), function("_huber")
 
 def _check_shapes(input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
     if input.shape != target.shape:
-        warnings.warn(
+        warn(
             f"Using a target size ({target.shape}) that is different to the input size "
             f"({input.shape}). They are broadcast together, which compares each prediction with "
-            "several targets; if that is not meant, give both one shape.",
-            stacklevel=3,
+            "several targets; if that is not meant, give both one shape."
         )
     if weight is not None and weight.shape != input.shape:
         raise ValueError(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from backlit.autograd import Function
 
 from backlit import Tensor
+from backlit.nn._warnings import warn
 
 Grads = tuple[Tensor | None, ...]
 
@@ -75,10 +75,9 @@ class BackwardWatcher:
         if isinstance(output, Tensor):
             return (_intercept([output], self._enter) or [output])[0]
         if not isinstance(output, tuple):
-            warnings.warn(
+            warn(
                 f"the backward hooks of {type(self.module).__name__} will not be called: they need "
-                f"an output that is a Tensor or a tuple, not {type(output).__name__}",
-                stacklevel=4,
+                f"an output that is a Tensor or a tuple, not {type(output).__name__}"
             )
             return output
         routed = _intercept(output, self._enter)

@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from backlit._core import speed_up_members
+
 from backlit import Tensor
 from backlit.nn.parameter import Buffer, Parameter
 
@@ -34,6 +36,12 @@ class Members:
     _buffers: dict[str, Any]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        usual = cls.__getattr__ is Members.__getattr__
+        if usual and cls.__getattribute__ is object.__getattribute__:
+            speed_up_members(cls)  # natively does what `__getattr__` would
 
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
@@ -116,7 +124,7 @@ class Members:
         if not isinstance(name, str):
             raise TypeError(f"{kind} name should be a string, not {type(name).__name__}")
         if not name or "." in name:
-            raise KeyError(f"{kind} name can't contain \".\" or be empty, but is '{name}'")
+            raise KeyError(f"{kind} name can't contain a dot or be empty, but is {name!r}")
         if name not in self.__dict__[table] and hasattr(self, name):
             raise KeyError(f"attribute '{name}' already exists")
 

@@ -61,7 +61,8 @@ class _LazyLayer(LazyModuleMixin):
                     kind = UninitializedParameter if trained else UninitializedBuffer
                     table[name] = kind(trained, tensor.device, tensor.dtype)
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if cls.__module__ == __name__:
             cls.cls_to_become = cls.__bases__[-1]
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import backlit
 from backlit import Tensor
 from backlit.nn import functional as F
+from backlit.nn._warnings import warn
 from backlit.nn.utils.rnn import PackedSequence
 
 from ._recurrence import CELLS, State, Weights
@@ -113,10 +113,7 @@ class RNNBase(Module):
                 f"and not negative, but is {self.proj_size}"
             )
         if self.dropout and self.num_layers == 1:
-            warnings.warn(
-                f"dropout={self.dropout} does nothing with num_layers=1: it acts between layers",
-                stacklevel=4,
-            )
+            warn(f"dropout={self.dropout} does nothing with num_layers=1: it acts between layers")
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]

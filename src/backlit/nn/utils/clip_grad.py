@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from types import GeneratorType
 
 import backlit
 from backlit import Tensor
+from backlit.nn._warnings import warn
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -60,10 +60,9 @@ def clip_grad_norm_(
     """Scale all gradients alike to a norm of at most `max_norm`, and return the norm before."""
     listed = _listed(parameters)
     if not listed and isinstance(parameters, GeneratorType):
-        warnings.warn(
+        warn(
             "`parameters` is an empty generator, so nothing is clipped; if it was used before, "
-            "call model.parameters() again",
-            stacklevel=2,
+            "call model.parameters() again"
         )
     total = get_total_norm(_gradients(listed), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(listed, max_norm, total)

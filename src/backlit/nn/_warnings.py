@@ -1,0 +1,14 @@
+"""Warn at the line that called into backlit, however many layers lie in between."""
+
+import sys
+import warnings
+from types import FrameType
+
+
+def warn(message: str) -> None:
+    """Issue a `UserWarning` from the nearest frame outside the package."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("backlit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
