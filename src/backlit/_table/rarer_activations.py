@@ -6,6 +6,8 @@ from .activations import LAYER
 from .entry import pointwise
 from .expression import ops
 
+_SIXTH = 0.1666666716337204  # PyTorch rounds this slope to float32 for every dtype
+
 
 def _relu6_of_shifted(x: Any) -> Any:
     return ops.minimum(ops.maximum(x + 3, 0), 6)
@@ -15,7 +17,7 @@ pointwise(
     "hardsigmoid(input: Tensor)",
     grad_fn="HardsigmoidBackward0",
     forward=lambda input: _relu6_of_shifted(input) / 6,
-    derivatives={"input": lambda grad, input: ops.where(ops.abs(input) < 3, grad / 6, 0)},
+    derivatives={"input": lambda grad, input: ops.where(ops.abs(input) < 3, grad * _SIXTH, 0)},
     domain=(-5.0, 5.0),
     doc="Rise in a straight line from 0 at -3 to 1 at 3.",
     **LAYER,
@@ -37,7 +39,7 @@ pointwise(
 
 def _mish_gate(x: Any) -> Any:
     # The gate has long been 1 at the bound, which keeps second derivatives finite.
-    return ops.tanh(ops.log1p(ops.exp(ops.minimum(x, 30))))
+    return ops.tanh(ops.log1p(ops.exp(ops.clamp_max(x, 30))))
 
 
 def _mish_slope(grad: Any, input: Any) -> Any:
@@ -61,7 +63,7 @@ def log_sigmoid(input: Any) -> Any:
 
 
 pointwise(
-    "log_sigmoid(input: Tensor)",
+    "_log_sigmoid(input: Tensor)",
     grad_fn="LogSigmoidBackward0",
     in_place=False,
     forward=log_sigmoid,

@@ -28,7 +28,7 @@ def _both_forms(name: str) -> tuple[Any, Any]:
 
 # Operators whose own signatures are the functional ones.
 softplus, hardshrink = function("softplus"), function("hardshrink")
-logsigmoid, relu_ = function("log_sigmoid"), function("relu_")
+_log_sigmoid, relu_ = function("_log_sigmoid"), function("relu_")
 _elu, elu_ = _both_forms("elu")
 _hardtanh, hardtanh_ = _both_forms("hardtanh")
 _leaky_relu, leaky_relu_ = _both_forms("leaky_relu")
@@ -144,6 +144,11 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     if lambd < 0:
         raise RuntimeError(f"lambda must be greater or equal to 0, but found to be {lambd}")
     return _softshrink(input, lambd)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, without overflow."""
+    return _log_sigmoid(input.contiguous())  # PyTorch's result is always contiguous
 
 
 def softsign(input: Tensor) -> Tensor:
