@@ -58,6 +58,11 @@ _LAZY = {
         "nn.functional",
     ),
     **dict.fromkeys(("grid_sampler", "grid_sampler_2d", "grid_sampler_3d"), "nn.functional._grid"),
+    **dict.fromkeys(["finfo", "iinfo"], "_operators.limits"),
+    **dict.fromkeys(["Generator", "default_generator"], "_operators.generator"),
+    **dict.fromkeys(["manual_seed", "seed", "initial_seed"], "random"),
+    **dict.fromkeys(["get_rng_state", "set_rng_state"], "random"),
+    **dict.fromkeys(["_standard_gamma", "_sample_dirichlet"], "_operators.sampling"),
     "set_printoptions": "_operators.printing",
 }
 

@@ -27,6 +27,7 @@ _FAMILIES = (
     "padding",
     "protocols",
     "resizing",
+    "sampling",
     "shapes",
 )
 

@@ -1,0 +1,182 @@
+"""The operators that draw random numbers. Each spends the generator exactly as PyTorch's does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import random_definitions as defined
+from .entry import primitive, split_names
+from .expression import ops
+
+
+def _sampler(signature: str, **fields: Any) -> None:
+    """Declare an operator that also takes a generator."""
+    primitive(f"{signature[:-1]}, *, generator: Generator | None = None)", random=True, **fields)
+
+
+def _flat(signature: str, grad_fn: str, inputs: str = "input", **fields: Any) -> None:
+    """Declare a sampler whose draws PyTorch takes to have zero slope in `inputs`."""
+    derivatives = dict.fromkeys(split_names(inputs), lambda grad: ops.zeros_like(grad))
+    _sampler(
+        signature,
+        grad_fn=grad_fn,
+        derivatives=derivatives,
+        tangent=lambda out: ops.zeros_like(out),
+        **fields,
+    )
+
+
+def _filler(signature: str, grad_fn: str, **fields: Any) -> None:
+    """Declare a method that overwrites a tensor with draws."""
+    _flat(signature, grad_fn, creates=True, function=False, **fields)
+
+
+# These take only shape, layout, dtype and device from `input`. The factories go through them, and
+# not through the methods, so that `vmap` can give each member of a batch its own numbers.
+_sampler("_uniform(input: Tensor, low: float, high: float)", kernel="uniform", creates=True)
+_sampler("_normal(input: Tensor, mean: float, std: float)", kernel="normal", creates=True)
+_sampler(
+    "_integers(input: Tensor, least: int, most: int, wide: bool)", kernel="integers", creates=True
+)
+_sampler("_permutations(input: Tensor)", kernel="permutations", creates=True)
+
+_sampler("_choices(weights: Tensor, count: int)", kernel="choices")
+# One float64 draw for each pair of parameters.
+_sampler("_draw_each(first: Tensor, second: Tensor, distribution: str)", kernel="draw_each")
+
+_filler(
+    "uniform_(input: Tensor, from: float = 0.0, to: float = 1.0)",
+    "UniformBackward0",
+    kernel="uniform",
+    doc="Fill with numbers spread evenly from `from` up to, but not including, `to`.",
+)
+_filler(
+    "normal_(input: Tensor, mean: float = 0.0, std: float = 1.0)",
+    "NormalBackward0",
+    kernel="normal",
+    doc="Fill with normally distributed numbers.",
+)
+_flat(
+    "bernoulli_.tensor(input: Tensor, p: Tensor)",
+    "BernoulliBackward1",
+    "input, p",
+    function=False,
+    definition=defined.bernoulli_,
+    doc="Fill with 1 with probability `p`, and otherwise with 0.",
+)
+_filler("bernoulli_(input: Tensor, p: float = 0.5)", "BernoulliBackward2", kernel="bernoulli")
+_filler(
+    "random_(input: Tensor)",
+    "RandomBackward2",
+    definition=defined.random_,
+    doc="Fill with integers from `from` (or 0) to just below `to` (or the dtype's limit).",
+)
+_filler(
+    "random_.to(input: Tensor, to: int)",
+    "RandomBackward1",
+    definition=lambda input, to, generator: input.random_(0, to, generator=generator),
+)
+_filler(
+    "random_.from(input: Tensor, from: int, to: int | None)",
+    "RandomBackward0",
+    definition=lambda input, low, high, generator: input.copy_(
+        defined.integers_like(input, low, high, generator)
+    ),
+)
+_filler(
+    "exponential_(input: Tensor, lambd: float = 1.0)",
+    "ExponentialBackward0",
+    definition=defined.exponential_,
+    doc="Fill with exponentially distributed numbers of mean 1 / `lambd`.",
+)
+_filler(
+    "geometric_(input: Tensor, p: float)",
+    "GeometricBackward0",
+    definition=defined.geometric_,
+    doc="Fill with the numbers of trials, each of probability `p`, up to the first success.",
+)
+_filler(
+    "cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0)",
+    "CauchyBackward0",
+    definition=defined.cauchy_,
+    doc="Fill with Cauchy-distributed numbers of half-width `sigma`.",
+)
+_filler(
+    "log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0)",
+    "LogNormalBackward0",
+    definition=defined.log_normal_,
+    doc="Fill with numbers whose logarithms are normal, with this `mean` and `std`.",
+)
+
+_flat(
+    "bernoulli(input: Tensor)",
+    "BernoulliBackward0",
+    definition=lambda input, generator: input.new_empty(input.shape).bernoulli_(
+        input, generator=generator
+    ),
+    doc="Draw 1 with each probability in `input` (or with probability `p`), and otherwise 0.",
+)
+_flat(
+    "bernoulli.p(input: Tensor, p: float)",
+    "BernoulliBackward0",
+    creates=True,
+    definition=lambda input, p, generator: input.new_empty(input.shape).bernoulli_(
+        p, generator=generator
+    ),
+)
+_flat(
+    "normal(mean: Tensor, std: Tensor)",
+    "NormalBackward3",
+    "mean, std",
+    method=False,
+    definition=defined.normal,
+    doc="Draw normal numbers for each `mean` and `std`, or `size` of them if both are numbers.",
+)
+_flat(
+    "normal.mean(mean: Tensor, std: float = 1.0)",
+    "NormalBackward1",
+    "mean",
+    method=False,
+    definition=defined.normal,
+)
+_flat(
+    "normal.std(mean: float, std: Tensor)",
+    "NormalBackward2",
+    "std",
+    method=False,
+    definition=defined.normal,
+)
+_flat(
+    "poisson(input: Tensor)",
+    "PoissonBackward0",
+    method=False,
+    definition=defined.poisson,
+    doc="Draw a Poisson-distributed count for each rate in `input`.",
+)
+_sampler(
+    "binomial(count: Tensor, prob: Tensor)",
+    method=False,
+    definition=defined.binomial,
+    doc="Draw the number of successes in `count` trials, each of probability `prob`.",
+)
+
+primitive("_gamma_slope(concentration: Tensor, sample: Tensor)", kernel="sample_slopes.gamma")
+primitive(
+    "_dirichlet_slope(concentration: Tensor, sample: Tensor)", kernel="sample_slopes.dirichlet"
+)
+_sampler(
+    "_standard_gamma(input: Tensor)",
+    grad_fn="StandardGammaBackward0",
+    definition=defined.standard_gamma,
+    derivatives={"input": lambda grad, input, out: grad * ops._gamma_slope(input, out)},
+)
+_sampler(
+    "_sample_dirichlet(input: Tensor)",
+    grad_fn="_DirichletBackward",
+    definition=defined.dirichlet,
+    derivatives={
+        "input": lambda grad, input, out: (
+            ops._dirichlet_slope(input, out) * (grad - (grad * out).sum(-1, True))
+        )
+    },
+)
