@@ -1,0 +1,86 @@
+"""A diagnosis, and how it is written out: what happened, where, why, and the fix."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._types import Origin
+from .source import line_text
+
+_WIDEST_ALIGNED = 72  # A longer line of code does not push the others' notes to the right.
+
+
+class Quote(NamedTuple):
+    """One line of the user's program, and what it has to do with the problem."""
+
+    file: str | None
+    line: int | None
+    note: str = ""
+
+
+def quote(origin: Origin | None, note: str = "") -> Quote:
+    """Return the line of an origin, with a note such as "saved here"."""
+    return Quote(origin.file, origin.line, note) if origin else Quote(None, None, note)
+
+
+def location(file: str | None, line: int | None) -> str:
+    """Return `train.py:12`. The path is relative if the file is under the working directory."""
+    try:
+        shown = (file or "?").removeprefix(os.getcwd() + os.sep)
+    except OSError:
+        shown = file or "?"
+    return f"{shown}:{line}"
+
+
+def render(headline: str, quotes: Iterable[Quote] = (), why: str = "", fix: str = "") -> str:
+    """Lay a diagnosis out as a compiler does. Notes on the same line of code are joined."""
+    notes: dict[tuple[str, int], list[str]] = {}
+    for file, line, note in quotes:
+        if file and line and note not in notes.setdefault((file, line), []) and note:
+            notes[file, line].append(note)
+    rows = [(location(*at), line_text(*at) or "", "; ".join(said)) for at, said in notes.items()]
+    place_width = max((len(place) for place, _, _ in rows), default=0)
+    code_width = max((len(code) for _, code, _ in rows if len(code) <= _WIDEST_ALIGNED), default=0)
+    lines = [headline]
+    for place, code, note in rows:
+        columns = place.ljust(place_width), code.ljust(code_width), note and f"<- {note}"
+        lines.append("  " + "   ".join(filter(None, columns)).rstrip())
+    lines += [f"  {label}: {text}" for label, text in (("why", why), ("fix", fix)) if text]
+    return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of a gradient problem. `file` and `line` are where the program has to change."""
+
+    code: str
+    file: str | None
+    line: int | None
+    message: str
+    fix: str
+    why: str = ""
+    quotes: tuple[Quote, ...] = ()
+
+    @classmethod
+    def at(
+        cls, code: str, cause: Quote, message: str, why: str, fix: str, *others: Quote
+    ) -> Finding:
+        """Make a finding on the line of `cause`; `others` are further lines to show."""
+        return cls(code, cause.file, cause.line, message, fix, why, (cause, *others))
+
+    def below(self, headline: str) -> str:
+        """Return the finding as the rest of an error whose first line is `headline`."""
+        return render(f"{headline}\n  cause: {self.message}", self.quotes, self.why, self.fix)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the finding as an entry of a report."""
+        message = f"{self.message}: {self.why}" if self.why else self.message
+        place = {"file": self.file, "line": self.line}
+        return {"code": self.code, **place, "message": message, "fix": self.fix}
+
+    def __str__(self) -> str:
+        quotes = self.quotes or [Quote(self.file, self.line)]
+        return render(f"backlit[{self.code}]: {self.message}", quotes, self.why, self.fix)

@@ -1,0 +1,126 @@
+"""What the user calls a tensor, a module or an optimizer."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from .._core import Tensor
+from .._operators.user_code import is_user_code
+from .._types import Origin
+from . import source
+
+_LONGEST_SEARCH = 200  # Items of one container, which may be a whole data set.
+
+
+def assigned_name(origin: Origin) -> str | None:
+    """Return the variable that an origin's result was assigned to. It needs no source text."""
+    node = source.syntax(origin)
+    if node is None:
+        return _stored_name(origin)
+    if isinstance(node, ast.AugAssign):
+        return source.text_of(node.target)
+    holder, position = node.parent, None
+    if isinstance(holder, ast.Tuple):
+        holder, position = holder.parent, holder.elts.index(node)
+    if not isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+        return None
+    target = holder.targets[0] if isinstance(holder, ast.Assign) else holder.target
+    if isinstance(target, ast.Tuple) and (position or 0) < len(target.elts):
+        if position is None and len(target.elts) > 1:
+            return None
+        target = target.elts[position or 0]
+    return source.text_of(target)
+
+
+def _stored_name(origin: Origin) -> str | None:
+    for instruction in dis.get_instructions(origin.code) if origin.code else ():
+        if instruction.offset > origin.offset and instruction.opname != "CALL":
+            stores = ("STORE_NAME", "STORE_FAST", "STORE_GLOBAL", "STORE_DEREF")
+            return instruction.argval if instruction.opname in stores else None
+    return None
+
+
+def user_frames() -> Iterator[FrameType]:
+    """Yield the user's frames that are running now, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_user_code(frame.f_code):
+            yield frame
+        frame = frame.f_back
+
+
+def variables(frames: Any = None) -> Iterator[tuple[str, Any]]:
+    """Yield the user's variables: the locals of each frame, then the globals."""
+    frames = list(user_frames() if frames is None else frames)
+    spaces = [frame.f_locals for frame in frames] + [frame.f_globals for frame in frames]
+    for space in {id(space): space for space in spaces}.values():
+        for name, value in list(space.items()):
+            # IPython keeps its own results in `_`, `_5` and `Out`.
+            if str(name).isidentifier() and name.strip("_0123456789") and name != "Out":
+                yield name, value
+
+
+def is_module(value: Any) -> bool:
+    """Say whether it is an `nn.Module`, without loading `nn`."""
+    home = sys.modules.get("backlit.nn.modules.module")
+    return home is not None and issubclass(type(value), home.Module)
+
+
+def members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield what a module or a container holds directly, each with the code that reaches it."""
+    if is_module(value):
+        state = vars(value)
+        held = {**state, **state["_buffers"], **state["_modules"], **state["_parameters"]}
+        for key, item in held.items():
+            if key.isdecimal():
+                yield f"{name}[{key}]", item
+            elif not key.startswith("_"):
+                yield f"{name}.{key}", item
+    elif type(value) in (list, tuple, dict) and len(value) <= _LONGEST_SEARCH:
+        for key, item in value.items() if type(value) is dict else enumerate(value):
+            if type(key) in (str, int):
+                yield f"{name}[{key!r}]", item
+
+
+def reachable(frames: Any = None) -> Iterator[tuple[str, Any]]:
+    """Yield the user's variables and what modules and containers hold, shortest paths first."""
+    level = list(variables(frames))
+    seen: set[int] = set()
+    while level:
+        yield from level
+        fresh = {id(value): (name, value) for name, value in level[::-1] if id(value) not in seen}
+        seen.update(fresh)
+        level = [member for item in reversed(fresh.values()) for member in members(*item)]
+
+
+def live_name(value: Any, frames: Any = None) -> str | None:
+    """Return code that reaches an object from the user's variables, such as `model[0].bias`."""
+    found = [name for name, held in reachable(frames) if held is value]
+    if isinstance(value, Tensor) and (own := assigned_name(value._origin)) in found:
+        return own
+    return found[0] if found else None
+
+
+def made_name(origin: Origin) -> str | None:
+    """Return the variable that an origin's result went to, or else its expression if short."""
+    return assigned_name(origin) or source.text_of(source.syntax(origin), longest=40)
+
+
+def name_of(tensor: Tensor, frames: Any = None) -> str | None:
+    """Return the best name for a tensor: a variable that holds it, or the one it was made as."""
+    return live_name(tensor, frames) or made_name(tensor._origin)
+
+
+def quoted(name: str | None, otherwise: str = "this tensor") -> str:
+    """Return a name in backticks, for use in a sentence."""
+    return f"`{name}`" if name else otherwise
+
+
+def operation(origin: Origin) -> str:
+    """Return the plain name of an origin's operator, such as `sigmoid`."""
+    return origin.operator.name.partition(".")[0].lstrip("_") if origin.operator else "an operation"
