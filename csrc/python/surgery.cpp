@@ -8,6 +8,7 @@
 namespace backlit {
 
 void take_memory(Tensor& tensor, const Tensor& source) {
+  if (&tensor == &source) return;
   if (tensor.storage->hollow != source.storage->hollow)
     fail("a tensor's memory cannot be replaced inside a function transform");
   if (tensor.dtype != source.dtype || tensor.device() != source.device() ||

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 from .._table.expression import ops
 from .declare import Ints, Number, Tensor, composite
 
 
-def padded_dims(input: Tensor, pad: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+def padded_dims(input: Tensor, pad: Any) -> Iterator[tuple[int, int, int]]:
     """Give each dimension that `pad` covers, from the last, with the widths before and after."""
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise RuntimeError(

@@ -107,11 +107,12 @@ class UninitializedTensorMixin:
             )
         return no_override(func, types, args, kwargs)
 
-    @property
-    def shape(self) -> NoReturn:
+    def _refuse_shape(self) -> NoReturn:
         raise RuntimeError(
             f"Can't access the shape of an uninitialized parameter or buffer: {_LAZY}"
         )
+
+    shape: Any = property(_refuse_shape)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         kind, arguments, state = self.__reduce_ex__(2)

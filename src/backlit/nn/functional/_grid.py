@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import backlit
 from backlit import Tensor
@@ -71,7 +72,7 @@ def _sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, aligned: 
     flat = input.flatten(2)
 
     def corner(*taps: tuple[Tensor, Tensor]) -> Tensor:
-        place = sum(pixel * stride for (pixel, _), stride in zip(taps, strides, strict=True))
+        place: Any = sum(pixel * stride for (pixel, _), stride in zip(taps, strides, strict=True))
         values = flat.gather(2, place.expand(batch, channels, -1))
         return values * math.prod(weight for _, weight in taps)
 

@@ -129,7 +129,7 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return hook(module, *given, output)
 
     def registered(table: str) -> list[tuple[Hooked, int, Hook]]:
-        return [(owner, *entry) for owner in owners for entry in getattr(owner, table).items()]
+        return [(o, key, hook) for o in owners for key, hook in getattr(o, table).items()]
 
     try:
         for owner, key, hook in registered("_forward_pre_hooks"):

@@ -106,7 +106,7 @@ class Members:
                 f"cannot assign {kind} before Module.__init__() call; "
                 f"begin {type(self).__name__}.__init__ with `super().__init__()`"
             )
-        expected = {"parameter": Parameter, "buffer": Tensor, "module": Members}[kind]
+        expected = Members if kind == "module" else Tensor if kind == "buffer" else Parameter
         if value is None or isinstance(value, expected):
             return
         advice = {

@@ -91,7 +91,7 @@ class Sequential(_ModuleSequence):
         super().__init__()
         named = len(args) == 1 and isinstance(args[0], OrderedDict)
         for name, module in args[0].items() if named else enumerate(args):
-            self.add_module(name if named else str(name), module)
+            self.add_module(str(name), module)
 
     def __getitem__(self, idx: int | slice) -> Any:
         if isinstance(idx, slice):

@@ -172,8 +172,10 @@ class _ConvTransposeNd(_ConvNd):
             )
         each = _ntuple(self._spatial_dims)
         window = each(kernel_size), each(stride), each(padding), each(dilation)
-        rest = True, each(output_padding), groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, *rest)
+        geometry = *window, True, each(output_padding)
+        super().__init__(
+            in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype
+        )
 
     def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
         dims = self._spatial_dims
