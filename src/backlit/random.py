@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from backlit._operators.generator import Generator, default_generator
-
-if TYPE_CHECKING:
-    from backlit import Tensor
+from ._core import Tensor
+from ._operators.generator import Generator, default_generator
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 import os
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import backlit
-
-if TYPE_CHECKING:
-    from backlit import Tensor
+from .. import _types
+from .._core import Tensor
+from .._types import uint8
+from .conversion import tensor
 
 _WORDS = 624
 # `Twister` in csrc/kernels/random.h: the words, the next one's index, and a spare normal value.
@@ -28,7 +28,7 @@ class Generator:
     __module__ = "backlit"
 
     def __init__(self, device: Any = "cpu") -> None:
-        self.device = backlit.device("cpu" if device is None else device)
+        self.device = _types.device("cpu" if device is None else device)
         if self.device.type == "meta":
             raise RuntimeError("the meta device holds no values, so it has no generator")
         self.manual_seed(_DEFAULT_SEED)
@@ -62,11 +62,11 @@ class Generator:
         *words, index, paired, spare = _NATIVE.unpack(self._state)
         left, index = (1, 0) if index == _FRESH else (_WORDS + 1 - index, index)
         saved = _SAVED.pack(self._seed, left, True, index, *words, spare if paired else 0, paired)
-        return backlit.tensor(list(saved), dtype=backlit.uint8, device="cpu")
+        return tensor(list(saved), dtype=uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Continue from a state that `get_state` gave, here or in PyTorch."""
-        if not isinstance(new_state, backlit.Tensor) or new_state.dtype != backlit.uint8:
+        if not isinstance(new_state, Tensor) or new_state.dtype != uint8:
             found = getattr(new_state, "dtype", type(new_state).__name__)
             raise TypeError(f"RNG state must be a ByteTensor (dtype uint8), not {found}")
         if new_state.numel() != _SAVED.size:

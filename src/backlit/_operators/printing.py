@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import backlit
-
-if TYPE_CHECKING:
-    from backlit import Tensor
+from .._core import Tensor, get_default_dtype
+from .._types import bool_, int64
 
 
 @dataclass
@@ -157,7 +155,7 @@ def _data_notes(tensor: Tensor) -> Iterator[str]:
     """The device, size and dtype, where the printed values do not imply them."""
     if tensor.device.type != "cpu":
         yield f"device='{tensor.device}'"
-    default = backlit.get_default_dtype()
+    default = get_default_dtype()
     implied = [default]
     if tensor.device.type == "meta":
         size_shows = False
@@ -165,8 +163,7 @@ def _data_notes(tensor: Tensor) -> Iterator[str]:
         size_shows = len(tensor.shape) == 1
     else:
         size_shows = options.edgeitems > 0
-        default_complex = backlit.complex128 if default == backlit.float64 else backlit.complex64
-        implied += [default_complex, backlit.int64, backlit.bool]
+        implied += [default.to_complex(), int64, bool_]
     if not size_shows:
         yield f"size={tuple(tensor.shape)}"
     if tensor.dtype not in implied:
@@ -206,7 +203,7 @@ def _is_parameter_class(kind: type) -> bool:
 def tensor_repr(tensor: Tensor) -> str:
     """The text that `repr` and `print` show for a tensor."""
     kind = type(tensor)
-    plain = kind is backlit.Tensor or _is_parameter_class(kind)
+    plain = kind is Tensor or _is_parameter_class(kind)
     opening = "tensor(" if plain else f"{kind.__name__}("
     if tensor.device.type == "meta":
         values = "..."

@@ -49,12 +49,14 @@ _filler(
     "UniformBackward0",
     kernel="uniform",
     doc="Fill with numbers spread evenly from `from` up to, but not including, `to`.",
+    samples=lambda t: [(t(2, 3), -1, 2)],
 )
 _filler(
     "normal_(input: Tensor, mean: float = 0.0, std: float = 1.0)",
     "NormalBackward0",
     kernel="normal",
     doc="Fill with normally distributed numbers.",
+    samples=lambda t: [(t(3, 7), 1, 2)],
 )
 _flat(
     "bernoulli_.tensor(input: Tensor, p: Tensor)",
@@ -63,18 +65,26 @@ _flat(
     function=False,
     definition=defined.bernoulli_,
     doc="Fill with 1 with probability `p`, and otherwise with 0.",
+    samples=lambda t: [(t(2, 3), t(3, low=0.1, high=0.9))],
 )
-_filler("bernoulli_(input: Tensor, p: float = 0.5)", "BernoulliBackward2", kernel="bernoulli")
+_filler(
+    "bernoulli_(input: Tensor, p: float = 0.5)",
+    "BernoulliBackward2",
+    kernel="bernoulli",
+    samples=lambda t: [(t(2, 3), 0.3)],
+)
 _filler(
     "random_(input: Tensor)",
     "RandomBackward2",
     definition=defined.random_,
     doc="Fill with integers from `from` (or 0) to just below `to` (or the dtype's limit).",
+    samples=lambda t: [(t(2, 3),)],
 )
 _filler(
     "random_.to(input: Tensor, to: int)",
     "RandomBackward1",
     definition=lambda input, to, generator: input.random_(0, to, generator=generator),
+    samples=lambda t: [(t(2, 3), 5)],
 )
 _filler(
     "random_.from(input: Tensor, from: int, to: int | None)",
@@ -82,30 +92,35 @@ _filler(
     definition=lambda input, low, high, generator: input.copy_(
         defined.integers_like(input, low, high, generator)
     ),
+    samples=lambda t: [(t(2, 3), -2, 5)],
 )
 _filler(
     "exponential_(input: Tensor, lambd: float = 1.0)",
     "ExponentialBackward0",
     definition=defined.exponential_,
     doc="Fill with exponentially distributed numbers of mean 1 / `lambd`.",
+    samples=lambda t: [(t(2, 3), 2)],
 )
 _filler(
     "geometric_(input: Tensor, p: float)",
     "GeometricBackward0",
     definition=defined.geometric_,
     doc="Fill with the numbers of trials, each of probability `p`, up to the first success.",
+    samples=lambda t: [(t(2, 3), 0.3)],
 )
 _filler(
     "cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0)",
     "CauchyBackward0",
     definition=defined.cauchy_,
     doc="Fill with Cauchy-distributed numbers of half-width `sigma`.",
+    samples=lambda t: [(t(2, 3),)],
 )
 _filler(
     "log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0)",
     "LogNormalBackward0",
     definition=defined.log_normal_,
     doc="Fill with numbers whose logarithms are normal, with this `mean` and `std`.",
+    samples=lambda t: [(t(2, 3), 0, 1)],
 )
 
 _flat(
@@ -115,6 +130,7 @@ _flat(
         input, generator=generator
     ),
     doc="Draw 1 with each probability in `input` (or with probability `p`), and otherwise 0.",
+    samples=lambda t: [(t(2, 3, low=0.1, high=0.9),)],
 )
 _flat(
     "bernoulli.p(input: Tensor, p: float)",
@@ -123,7 +139,10 @@ _flat(
     definition=lambda input, p, generator: input.new_empty(input.shape).bernoulli_(
         p, generator=generator
     ),
+    samples=lambda t: [(t(2, 3), 0.3)],
 )
+# From here on, the slope of a continuous draw is not that at a fixed seed, which is what finite
+# differences would measure. So those samples take no gradients, which have tests of their own.
 _flat(
     "normal(mean: Tensor, std: Tensor)",
     "NormalBackward3",
@@ -131,6 +150,7 @@ _flat(
     method=False,
     definition=defined.normal,
     doc="Draw normal numbers for each `mean` and `std`, or `size` of them if both are numbers.",
+    samples=lambda t: [(t.fixed(2, 3), t.fixed(3, low=0.5))],
 )
 _flat(
     "normal.mean(mean: Tensor, std: float = 1.0)",
@@ -138,6 +158,7 @@ _flat(
     "mean",
     method=False,
     definition=defined.normal,
+    samples=lambda t: [(t.fixed(2, 3), 2)],
 )
 _flat(
     "normal.std(mean: float, std: Tensor)",
@@ -145,6 +166,7 @@ _flat(
     "std",
     method=False,
     definition=defined.normal,
+    samples=lambda t: [(1, t.fixed(3, low=0.5))],
 )
 _flat(
     "poisson(input: Tensor)",
@@ -152,23 +174,30 @@ _flat(
     method=False,
     definition=defined.poisson,
     doc="Draw a Poisson-distributed count for each rate in `input`.",
+    samples=lambda t: [(t(2, 3, low=0.5, high=20),)],
 )
 _sampler(
     "binomial(count: Tensor, prob: Tensor)",
     method=False,
     definition=defined.binomial,
     doc="Draw the number of successes in `count` trials, each of probability `prob`.",
+    samples=lambda t: [(t.fixed(3, low=5, high=50).floor(), t.fixed(3, low=0.1, high=0.9))],
 )
 
-primitive("_gamma_slope(concentration: Tensor, sample: Tensor)", kernel="sample_slopes.gamma")
-primitive(
-    "_dirichlet_slope(concentration: Tensor, sample: Tensor)", kernel="sample_slopes.dirichlet"
-)
+for _family in "gamma", "dirichlet":
+    primitive(
+        f"_{_family}_slope(concentration: Tensor, sample: Tensor)",
+        kernel=f"sample_slopes.{_family}",
+        grad_fn="NotImplemented",
+        derivatives={"concentration, sample": defined.no_second_derivative},
+        samples=lambda t: [(t.fixed(2, 3, low=0.5), t.fixed(2, 3, low=0.1, high=0.4))],
+    )
 _sampler(
     "_standard_gamma(input: Tensor)",
     grad_fn="StandardGammaBackward0",
     definition=defined.standard_gamma,
     derivatives={"input": lambda grad, input, out: grad * ops._gamma_slope(input, out)},
+    samples=lambda t: [(t.fixed(2, 3, low=0.5),)],
 )
 _sampler(
     "_sample_dirichlet(input: Tensor)",
@@ -179,4 +208,5 @@ _sampler(
             ops._dirichlet_slope(input, out) * (grad - (grad * out).sum(-1, True))
         )
     },
+    samples=lambda t: [(t.fixed(2, 3, low=0.5),)],
 )

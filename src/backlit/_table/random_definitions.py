@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import warnings
+from functools import cache
 from typing import Any
 
 from .expression import ops
 
-Tensor = Generator = Any
+# The table loads without the classes that these stand for.
+Tensor = Any
+Generator = Any
 
 _INT64_LIMIT = 2**63
 # From this many values on, the remainder of one 32-bit word would be too uneven.
@@ -39,6 +42,7 @@ def _significant_bits(dtype: Any) -> int:
     return 1 - int(math.log2(ops.library.finfo(dtype).eps))
 
 
+@cache
 def largest_whole(dtype: Any) -> int:
     """Return the integer up to which `dtype` holds every one."""
     if dtype.is_floating_point or dtype.is_complex:
@@ -51,7 +55,7 @@ def _narrowed_for_rounding(low: int, high: int, dtype: Any) -> tuple[int, int]:
     bits = _significant_bits(dtype)
     warnings.warn(
         f"{dtype} cannot hold every integer from {low} to {high}, so the draws are not uniform",
-        stacklevel=1,
+        stacklevel=4,
     )
     spacings = [2 ** max(abs(end).bit_length() - bits, 0) for end in (low + 1, high - 1)]
     first, last = (
@@ -132,9 +136,9 @@ def log_normal_(input: Tensor, mean: float, std: float, generator: Generator) ->
     input.copy_(stage.exp_())
 
 
-def normal(mean: Tensor | float, std: Tensor | float, generator: Generator) -> Tensor:
+def normal(mean: Any, std: Any, generator: Generator) -> Tensor:
     if isinstance(std, float):
-        return mean.new_empty(mean.shape).normal_(0.0, std, generator=generator).add_(mean)  # type: ignore[union-attr]
+        return mean.new_empty(mean.shape).normal_(0.0, std, generator=generator).add_(mean)
     require(not std.dtype.is_complex, "normal expects standard deviation to be non-complex")
     require(std >= 0, "normal expects all elements of std >= 0.0")
     if isinstance(mean, float):
@@ -169,6 +173,10 @@ def _gammas(input: Tensor, generator: Generator, dtype: Any) -> Tensor:
 
 def standard_gamma(input: Tensor, generator: Generator) -> Tensor:
     return _gammas(input, generator, input.dtype)
+
+
+def no_second_derivative(grad: Tensor) -> None:
+    raise NotImplementedError("gamma, beta and Dirichlet draws have no second derivative")
 
 
 def dirichlet(input: Tensor, generator: Generator) -> Tensor:
