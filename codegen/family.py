@@ -72,8 +72,14 @@ class Family:
             )
             loops.append(f"[] {{ return BACKLIT_AT_LEVEL({self.name}_loops) + {2 * index}; }}")
         result = "same" if derivative else _RESULTS.get(entry.result, entry.result)
+        contiguous = str(entry.contiguous and not derivative).lower()
         name = f"formula{len(self.definitions)}"
-        fields = [f"Formula::Result::{result}", str(_mask_bits(entry, operands)), *loops]
+        fields = [
+            f"Formula::Result::{result}",
+            contiguous,
+            str(_mask_bits(entry, operands)),
+            *loops,
+        ]
         self.definitions.append(f"const Formula {name} = {{{', '.join(fields)}}};")
         return name
 

@@ -12,7 +12,8 @@ struct Formula {
   enum class Result : uint8_t { same, to_float, first, boolean, real, float_real };
 
   Result result;
-  unsigned masks;  // A bit for each operand that is read as a bool.
+  bool contiguous;  // Its result is, whatever the layout of its operands.
+  unsigned masks;   // A bit for each operand that is read as a bool.
   Loop boolean, integer, complex;
   const Loop* (*real)();  // For float32 and float64, at the level in use.
 };

@@ -105,6 +105,9 @@ Ref allocate(const Operator& op, Args args) {
   }
   const DType dtype = result_type(op, operands);
   if (op.mutates) return check_target(op, args, shape, dtype);
+  // PyTorch's `angle` of complex numbers is contiguous too, though its `abs` is not.
+  contiguous |=
+      op.formula->contiguous || (op.formula->result == Result::float_real && dtype != operands);
   if (contiguous) return empty(shape, dtype, device);
 
   SmallVector<Dims, 3> layouts;

@@ -77,7 +77,8 @@ Ref sum_to_size(const Operator&, Args args) {
   for (int dim = 0; dim < input->ndim(); ++dim)
     if (dim < added || shape[dim - added] != input->shape[dim]) dims.push_back(dim);
   if (dims.empty()) return input;
-  const bool only_leading = dims.size() == added;
+  // The view is spared unless it would show in the graph, as it does in PyTorch's.
+  const bool only_leading = dims.size() == added && !input->requires_grad();
   input = call<"sum">(input, dims, !only_leading);
   return added && !only_leading ? call<"view">(input, shape) : input;
 }

@@ -10,6 +10,10 @@ import backlit
 TOLERANCES = {"float64": 1e-9, "float32": 2e-4, "complex128": 1e-9}
 
 
+# The deliberate differences that docs/compatibility.md lists.
+DIFFERENTIABLE_ONLY_HERE = {"floor_divide", "floor_divide_", "asinh_", "acosh_", "atanh_"}
+
+
 def counterpart(name):
     for owner in torch, torch.Tensor, torch._C._nn:
         if callable(found := getattr(owner, name, None)):
@@ -29,6 +33,8 @@ PUBLIC = [
 def observe(case, library, dtype, in_place=False):
     args, keywords, _ = case.build(library, dtype)
     inputs, name = tracked_arguments(args, keywords), case.entry.name + "_" * in_place
+    if name in DIFFERENTIABLE_ONLY_HERE:
+        args = tuple(arg.detach() for arg in args)
     if in_place:
         args = (args[0].clone(), *args[1:])
     function = counterpart(name) if library is torch else backlit._core.function(name)

@@ -48,10 +48,10 @@ def become_view(op: Operator, target: Tensor, *rest: Any) -> Tensor:
     if recorded:
         _core.check_may_record_edit(target)
     view = op(target, *rest)
-    _core.take_memory(target, view)
-    _core.note_edit(target)
     if recorded or not target.requires_grad:
         _core.take_history(target, view)
+    _core.take_memory(target, view)
+    _core.note_edit(target)
     return target
 
 

@@ -202,6 +202,7 @@ pointwise(
 pointwise(
     "pow.of_number(input: Number, exponent: Tensor)",
     grad_fn="PowBackward2",
+    contiguous=True,
     in_place=False,
     categories=NUMBERS,
     domain=POSITIVE,

@@ -30,6 +30,7 @@ for overload, kind, node in ("", "Tensor", 1), (".number", "Number", 0):
         f"masked_fill{overload}(input: Tensor, mask: Tensor, value: {kind})",
         grad_fn=f"MaskedFillBackward{node}",
         result="first",
+        contiguous=True,
         masks=["mask"],
         forward=lambda input, mask, value: ops.where(mask, value, input),
         derivatives={

@@ -72,6 +72,8 @@ class Entry:
     # "same"; "float" turns integers to floats; "first" keeps the first operand's dtype;
     # "bool" compares; "real" gives a complex input's real type; "float_real" does both.
     result = "same"
+    # Whether the result is contiguous, rather than laid out like the operands.
+    contiguous = False
     # The operands that are boolean masks, and take no part in promotion.
     masks: Sequence[str] = ()
     # The reverse and forward rules for complex inputs, where it is not holomorphic.

@@ -17,7 +17,7 @@ for name, aliases, doc in (
         grad_fn=f"{name.title()}Backward0",
         aliases=aliases,
         categories=REALS,
-        forward=(lambda name: lambda input: getattr(ops, name)(input))(name),
+        forward=(lambda function: lambda input: function(input))(getattr(ops, name)),
         forward_for={"integer": lambda input: input},
         derivatives={"input": zeros},
         doc=f"{doc} The gradient is zero everywhere.",

@@ -13,10 +13,16 @@ from .grad_mode import (
     set_grad_enabled,
     set_multithreading_enabled,
 )
+from .gradcheck import gradcheck, gradgradcheck
 from .variable import Variable
 
 # Names that load on first use, with the module that each is, or comes from.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "anomaly_mode": "anomaly_mode",
+    "detect_anomaly": "anomaly_mode",
+    "set_detect_anomaly": "anomaly_mode",
+    "strong_zeros": "_strong_zeros",
+}
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,0 +1,64 @@
+"""Stopping a backward pass at the node that first gives NaN."""
+
+from __future__ import annotations
+
+import warnings
+
+from .._core import Node
+from . import _supervision
+from ._supervision import Gradients, Run
+
+
+def _refuse_nan(run: Run, node: Node, grads: Gradients) -> Gradients:
+    results = run(node, grads)
+    for position, result in enumerate(results):
+        if result is not None and result._payload is None and result.isnan().any():
+            raise RuntimeError(
+                f"Function '{node.name()}' returned nan values in its {position}th output."
+            )
+    return results
+
+
+class _Setting:
+    enabled = False
+
+
+def is_anomaly_enabled() -> bool:
+    """Say whether anomaly detection is on."""
+    return _Setting.enabled
+
+
+class set_detect_anomaly:
+    """Switch anomaly detection on or off at once; as a context manager, only inside.
+
+    An error in a node always names its forward line, so all that this adds is the check for NaN.
+    """
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._before = self._set(mode, check_nan)
+
+    @staticmethod
+    def _set(mode: bool, check_nan: bool) -> tuple[bool, bool]:
+        before = _Setting.enabled, _supervision.is_on(_refuse_nan)
+        _Setting.enabled = mode
+        _supervision.stop(_refuse_nan)
+        if mode and check_nan:
+            _supervision.start(_refuse_nan)
+        return before
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self._set(*self._before)
+
+
+class detect_anomaly(set_detect_anomaly):
+    """Inside it, a node that gives NaN raises, and names the line that made it."""
+
+    def __init__(self, check_nan: bool = True) -> None:
+        self.check_nan = check_nan
+        warnings.warn("Anomaly Detection has been enabled, which slows backward.", stacklevel=2)
+
+    def __enter__(self) -> None:
+        self._before = self._set(True, self.check_nan)
