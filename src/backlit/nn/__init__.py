@@ -1,6 +1,5 @@
 """Neural networks: `Module`, the layers and losses, and their functional forms."""
 
-# ruff: noqa: F401, F403
 from importlib import import_module
 from typing import Any
 
@@ -10,8 +9,8 @@ from .parameter import Buffer, Parameter, UninitializedBuffer, UninitializedPara
 
 
 def __getattr__(name: str) -> Any:
-    if name == "parallel":
-        return import_module(f"{__name__}.parallel")
+    if name in ("attention", "parallel"):
+        return import_module(f"{__name__}.{name}")
     if name == "DataParallel":
         return __getattr__("parallel").DataParallel
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,5 @@
 """The layers and losses as functions, which hold no state. One file for each family."""
 
-# ruff: noqa: F403
 from ._activation import *
 from ._attention import *
 from ._convolution import *
@@ -20,3 +19,8 @@ from ._padding import *
 from ._pooling import *
 from ._regression_losses import *
 from ._shuffle import *
+
+# A layer may hold one of these, and its pickle must then name a place that PyTorch also has.
+for _function in list(globals().values()):
+    if hasattr(_function, "__code__"):
+        _function.__module__ = __name__

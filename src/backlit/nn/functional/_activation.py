@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from backlit._core import function
-from backlit._operators.declare import composite
-
 import backlit
 from backlit import Tensor
+from backlit._core import function
+from backlit._operators.declare import composite
 from backlit.nn._warnings import warn
 
 from ._one_node import one_node
@@ -26,9 +25,9 @@ def _both_forms(name: str) -> tuple[Any, Any]:
     return function(name), function(f"{name}_")
 
 
-# Operators whose own signatures are the functional ones.
 softplus, hardshrink = function("softplus"), function("hardshrink")
-_log_sigmoid, relu_ = function("_log_sigmoid"), function("relu_")
+_log_sigmoid = function("_log_sigmoid")
+_relu, relu_ = _both_forms("relu")
 _elu, elu_ = _both_forms("elu")
 _hardtanh, hardtanh_ = _both_forms("hardtanh")
 _leaky_relu, leaky_relu_ = _both_forms("leaky_relu")
@@ -46,7 +45,7 @@ _SELU = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946  # 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
-    return input.relu_() if inplace else input.relu()
+    return relu_(input) if inplace else _relu(input)
 
 
 def sigmoid(input: Tensor) -> Tensor:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from backlit._operators.declare import composite
-
 import backlit
 from backlit import Tensor
+from backlit._operators.declare import composite
 
 __all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from backlit._core import function
-
 import backlit
 from backlit import Tensor
+from backlit._core import function
 from backlit.nn._warnings import warn
 
 from ._one_node import one_node

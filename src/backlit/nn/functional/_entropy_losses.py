@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from backlit._core import function
-
 import backlit
 from backlit import Tensor
+from backlit._core import function
 from backlit.nn._warnings import warn
 
 from ._activation import logsigmoid
@@ -63,7 +62,7 @@ def cross_entropy(
     `label_smoothing` mixes that much of the uniform distribution into it.
     """
     reduction = resolve(size_average, reduce, reduction)
-    soft = target.ndim == input.ndim and target.shape == input.shape
+    soft = isinstance(target, Tensor) and target.shape == input.shape
     if not soft and not label_smoothing:
         return _cross_entropy(input, target, weight, code(reduction), ignore_index)
     if not 0 <= label_smoothing <= 1:

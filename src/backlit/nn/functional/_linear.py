@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from backlit._core import function
-
 from backlit import Tensor
+from backlit._core import function
 
 __all__ = ["bilinear", "linear"]
 

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from backlit._operators.declare import Tensors, composite
-
 from backlit import Tensor
+from backlit._operators.declare import Tensors, composite
 
 
 def _compute(inputs: Tensors, computation: Any) -> Tensor:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from backlit._operators.declare import composite
-
 from backlit import Tensor
+from backlit._operators.declare import composite
 
 __all__ = ["channel_shuffle", "pixel_shuffle", "pixel_unshuffle"]
 

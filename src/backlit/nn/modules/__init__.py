@@ -1,6 +1,5 @@
 """Every layer, gathered from the files that PyTorch's pickles name."""
 
-# ruff: noqa: F403
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from .activation import *

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from backlit.autograd import Function
-
 from backlit import Tensor
+from backlit.autograd import Function
 from backlit.nn._warnings import warn
 
 Grads = tuple[Tensor | None, ...]

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import backlit
 from backlit import Tensor
+from backlit.nn.parameter import is_lazy
 
 from ._members import Members
 
@@ -44,7 +45,9 @@ class Convertible(Members):
                     if grad is not None:
                         grad.data = fn(grad)
         for name, buffer in self._buffers.items():
-            if buffer is not None:
+            if is_lazy(buffer):
+                buffer.data = fn(buffer)
+            elif buffer is not None:
                 self._buffers[name] = fn(buffer)
         return self
 

@@ -8,10 +8,9 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from backlit._core import run_in_module
-
 import backlit
 from backlit import Tensor
+from backlit._core import run_in_module
 from backlit.utils.hooks import RemovableHandle
 
 Hook = Callable[..., Any]

@@ -6,9 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from backlit._core import speed_up_members
-
 from backlit import Tensor
+from backlit._core import speed_up_members
 from backlit.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:

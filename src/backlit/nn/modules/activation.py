@@ -38,7 +38,7 @@ class ReLU(_InPlace):
     """`max(x, 0)`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.relu_() if self.inplace else input.relu()
+        return backlit.relu_(input) if self.inplace else backlit.relu(input)
 
 
 class SELU(_InPlace):
@@ -169,14 +169,14 @@ class Sigmoid(Module):
     """`1 / (1 + exp(-x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.sigmoid()
+        return backlit.sigmoid(input)
 
 
 class Tanh(Module):
     """The hyperbolic tangent."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.tanh()
+        return backlit.tanh(input)
 
 
 class LogSigmoid(Module):

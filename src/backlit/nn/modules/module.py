@@ -6,9 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Self
 
-from backlit._core import run_in_module
-
 import backlit
+from backlit._core import run_in_module
 from backlit.utils.hooks import RemovableHandle
 
 from ._conversion import Convertible

@@ -144,6 +144,12 @@ class RNNBase(Module):
     def _run(self, rows: Tensor, sizes: list[int], initial: State) -> tuple[Tensor, State]:
         if not sizes:
             raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
+        dtype = self.weight_ih_l0.dtype
+        if rows.dtype not in (dtype, backlit.float16, backlit.bfloat16):  # those may be autocast
+            raise ValueError(
+                f"RNN input dtype ({rows.dtype}) does not match weight dtype ({dtype}); "
+                f"write input.to({dtype})"
+            )
         cell, finals = CELLS[self.mode], []
         starts = zip(*(part.unbind() for part in initial), strict=True)
         for layer in range(self.num_layers):
