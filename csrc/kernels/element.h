@@ -27,11 +27,10 @@ struct Float16 {
     bits |= all >> 16 & 0x8000;
   }
   explicit operator float() const {
-    const uint32_t magnitude = bits & 0x7fff;
-    const float value = magnitude >= 0x7c00 ? std::bit_cast<float>(magnitude << 13 | 0x7f800000)
-                        : magnitude < 0x400 ? magnitude * 0x1p-24f
-                                            : std::bit_cast<float>((magnitude << 13) + 0x38000000);
-    return bits & 0x8000 ? -value : value;
+    // Without branches: the sign is unpredictable. The product moves the exponent's bias.
+    const uint32_t magnitude = (bits & 0x7fffu) << 13, sign = (bits & 0x8000u) << 16;
+    const uint32_t finite = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112f);
+    return std::bit_cast<float>(sign | finite | (magnitude >= 0x7c00 << 13) * 0x7f800000);
   }
 
   uint16_t bits;

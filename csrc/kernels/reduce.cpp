@@ -1,45 +1,19 @@
-// Shares reductions among threads, and runs those whose element type has no vector kernel.
+// Shares reductions among threads, and builds the compound ones from folds.
 #include "kernels/reduce.h"
 
 #include <cmath>
-#include <limits>
+#include <complex>
 #include <vector>
-
-#include "kernels/element.h"
 
 namespace backlit {
 namespace {
 
-template <class T, class Combine>
-void fold_plainly(const T* in, T* out, const Lines lines, T identity, Combine combine) {
-  for (int64_t o = 0; o < lines.outer; ++o, out += lines.inner) {
-    if (lines.inner == 1) {
-      T total = identity;
-      for (int64_t i = 0; i < lines.length; ++i) total = combine(total, *in++);
-      *out = total;
-    } else {
-      std::fill_n(out, lines.width, identity);
-      for (int64_t i = 0; i < lines.length; ++i, in += lines.inner)
-        for (int64_t j = 0; j < lines.width; ++j) out[j] = combine(out[j], in[j]);
-    }
-  }
-}
-
 template <class In, class Out>
 void fold_part(Fold fold, const In* in, const Out* centres, Out* out, const Lines& lines) {
-  using Limits [[maybe_unused]] = std::numeric_limits<In>;
   if constexpr (std::is_floating_point_v<In>) {
     BACKLIT_AT_LEVEL(fold_lines<In, Out>)(fold, in, centres, out, lines);
-  } else if constexpr (is_complex_element<In>) {  // Callers sum these as pairs of reals.
-    fold_plainly(in, out, lines, In(1), [](In a, In b) { return a * b; });
-  } else if (fold == Fold::max) {
-    fold_plainly(in, out, lines, Limits::min(), [](In a, In b) { return a > b ? a : b; });
-  } else if (fold == Fold::min) {
-    fold_plainly(in, out, lines, Limits::max(), [](In a, In b) { return a < b ? a : b; });
-  } else if (fold == Fold::sum) {  // Unsigned, so that overflow wraps.
-    fold_plainly(in, out, lines, In(0), [](uint64_t a, uint64_t b) -> In { return a + b; });
   } else {
-    fold_plainly(in, out, lines, In(1), [](uint64_t a, uint64_t b) -> In { return a * b; });
+    BACKLIT_AT_LEVEL(fold_lines_plainly<In>)(fold, in, out, lines);
   }
 }
 

@@ -18,7 +18,8 @@ enum class Fold {
 };
 
 // Sums are pairwise, so their error grows with the logarithm of the length. A NaN wins max and
-// min. T is float, double, int64_t, uint8_t or a complex type; only the first two take `centres`.
+// min. T is float or double for any fold, int64_t for the first four, uint8_t for max and min, and
+// complex for prod.
 template <class T>
 void reduce(Fold fold, const T* in, T* out, const Lines& lines, const T* centres = nullptr);
 
@@ -37,10 +38,14 @@ template <class T>
 void log_sum_exp(const T* in, T* out, const Lines& lines);
 
 // The single-threaded parts. The two deviations have Out = double, and the other folds Out = In.
-BACKLIT_PER_LEVEL(template <class In, class Out>
-                  void fold_lines(Fold fold, const In* in, const Out* centres, Out* out,
-                                  const Lines& lines);
-                  template <class T> void locate_in_lines(const T* in, const T* wanted,
-                                                          int64_t* positions, const Lines& lines);)
+// clang-format off
+BACKLIT_PER_LEVEL(
+    template <class In, class Out>
+    void fold_lines(Fold fold, const In* in, const Out* centres, Out* out, const Lines& lines);
+    template <class T>
+    void fold_lines_plainly(Fold fold, const T* in, T* out, const Lines& lines);
+    template <class T>
+    void locate_in_lines(const T* in, const T* wanted, int64_t* positions, const Lines& lines);)
+// clang-format on
 
 }  // namespace backlit

@@ -74,8 +74,10 @@ void compute_both(const Operator&, Args args, PyObject* out) {
 }
 
 Ref allocate_indices(const Operator& op, Args args) {
-  if (args.tensor(0).dtype == DType::boolean)
-    fail(public_name(op), "(): does not support bool input; convert it with .int() first");
+  if (const DType dtype = args.tensor(0).dtype; dtype == DType::boolean || is_complex(dtype)) {
+    fail(public_name(op), "(): does not support ", is_complex(dtype) ? "complex" : "bool",
+         " input; it takes integers or real numbers");
+  }
   return checked_reduction(op, args, true).allocate(DType::int64);
 }
 

@@ -1,6 +1,6 @@
 // The squared error between two tensors.
+#include "kernels/squared_error.h"
 #include "operators/loss.h"
-#include "operators/reduction.h"
 
 namespace backlit {
 namespace {
@@ -11,17 +11,17 @@ Dims common_shape(const Tensor& input, const Tensor& target) {
   return shape;
 }
 
-// Memory for one error per element, laid out as a pointwise operator would lay it out.
+// Memory for one error per element. It keeps the layout of an input that is not broadcast.
 TensorRef empty_errors(const Tensor& input, const Tensor& target, DType dtype) {
   if (input.shape == target.shape) return empty_like(input, dtype, input.device());
   return empty(common_shape(input, target), dtype, input.device());
 }
 
-TensorRef laid_out_as(Tensor& operand, const Tensor& model) {
-  if (operand.dtype == model.dtype && operand.shape == model.shape &&
-      operand.strides == model.strides)
+// An operand whose memory has its elements in the order of the dense `model`'s.
+TensorRef laid_out_as(Tensor& operand, const Tensor& model, DType dtype) {
+  if (operand.dtype == dtype && operand.shape == model.shape && operand.strides == model.strides)
     return &operand;
-  TensorRef copy = empty_like(model);
+  TensorRef copy = empty_like(model, dtype, nullptr);
   copy_values(*copy, operand);
   return copy;
 }
@@ -42,28 +42,23 @@ void compute_loss(const Operator&, Args args, PyObject* result) {
   Tensor& out = as_tensor(result);
   const LossReduction reduction = loss_reduction(args.integer(2));
   const DType dtype = compute_type(out.dtype);
-  const bool direct = reduction == LossReduction::none && dtype == out.dtype;
-  const TensorRef errors =
-      direct ? TensorRef(&out) : empty_errors(args.tensor(0), args.tensor(1), dtype);
-  const TensorRef input = laid_out_as(args.tensor(0), *errors);
-  const TensorRef target = laid_out_as(args.tensor(1), *errors);
+  Tensor &first = args.tensor(0), &second = args.tensor(1);
+  const bool each = reduction == LossReduction::none;
+  TensorRef model = each ? &out : &first;
+  if (!each && !(first.is_dense() && first.shape == second.shape))
+    model = empty_errors(first, second, dtype);
+  const TensorRef input = laid_out_as(first, *model, dtype);
+  const TensorRef target = laid_out_as(second, *model, dtype);
+  const TensorRef losses = dtype == out.dtype ? TensorRef(&out) : empty_like(out, dtype, nullptr);
   with_float_type(dtype, [&]<class T>(T) {
     const T *a = input->data<T>(), *b = target->data<T>();
-    T* error = errors->data<T>();
-    const int64_t count = errors->numel;
-    T total = 0;
-    {
-      WithoutGil released(count);
-      parallel_for(count, kStreamingGrain / 2, [=](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) error[i] = (a[i] - b[i]) * (a[i] - b[i]);
-      });
-      if (reduction != LossReduction::none) reduce(Fold::sum, error, &total, {.length = count});
-    }
-    if (reduction == LossReduction::none) return unstage(*errors, out);
-    Staged loss(out, dtype);
-    *loss->data<T>() = reduction == LossReduction::mean ? total / count : total;
-    loss.finish();
+    const int64_t count = model->numel;
+    WithoutGil released(count);
+    if (each) return squared_errors(a, b, losses->data<T>(), count);
+    const T total = total_squared_error(a, b, count);
+    *losses->data<T>() = reduction == LossReduction::mean ? total / count : total;
   });
+  if (dtype != out.dtype) copy_values(out, *losses);
 }
 
 // _mse_loss_backward(cotangent, input, target, reduction): the gradient of `input`.

@@ -13,12 +13,12 @@ double degrees_of_freedom(const Reduction& reduction, Args args) {
 
 template <bool kWithMean>
 Ref allocate_variance(const Operator& op, Args args) {
-  const Reduction reduction(args);
-  const DType dtype = reduction.input->dtype;
+  const DType dtype = args.tensor(0).dtype;
   if (!is_differentiable(dtype)) {
     fail(kWithMean ? public_name(op) : "std and var",
          " only support floating point and complex dtypes, not ", dtype, "; convert with .float()");
   }
+  const Reduction reduction(args);
   if (degrees_of_freedom(reduction, args) == 0) {
     const std::string message =
         join({public_name(op), "(): degrees of freedom is <= 0, so the result is not finite: the ",

@@ -15,11 +15,16 @@ def _ties(input: Any, out: Any, dim: Any, keepdim: bool) -> Any:
 
 
 def _ties_or_nans(input: Any, out: Any) -> Any:
-    """Do the same for `max` and `min`, in which the NaNs also tie."""
-    return ((input == out) | (input != input)).to(input.dtype)
+    """Return where `input` equals the result of `max` or `min`, for which NaNs also tie."""
+    return (input == out) | (input != input)
 
 
-def _share(grad: Any, ties: Any, dim: Any = None, keepdim: bool = False) -> Any:
+def _share_overall(grad: Any, input: Any, out: Any) -> Any:
+    ties = _ties_or_nans(input, out)
+    return ops.where(ties, grad / ties.sum(), 0)
+
+
+def _share(grad: Any, ties: Any, dim: Any, keepdim: bool) -> Any:
     return ops._spread(grad / ties.sum(dim, keepdim), ties.shape, dim, keepdim) * ties
 
 
@@ -61,7 +66,7 @@ def _declare(name: str, extreme: str) -> None:
         grad_fn=f"{name.title()}Backward1",
         kernel=f"a{name}",
         definition=lambda input: getattr(input, f"a{name}")(),
-        derivatives={"input": lambda grad, input, out: _share(grad, _ties_or_nans(input, out))},
+        derivatives={"input": _share_overall},
         tangent=lambda input, input_tangent, out: _average(
             input_tangent, _ties_or_nans(input, out)
         ),

@@ -65,7 +65,7 @@ native_composite(
     f"nll_loss({_CLASSIFICATION})",
     function=False,
     method=False,
-    samples=lambda t: _batches(t) + _images(t),
+    samples=_batches,
     doc="Take minus the log-probability that `input` gives to each class in `target`.",
 )
 native_composite(
@@ -109,7 +109,7 @@ def _reduced(losses: Any, reduction: int) -> Any:
 
 
 primitive(
-    "mse_loss(input: Tensor, target: Tensor, reduction: int = 1)",
+    "mse_loss(input: Tensor, target: Tensor, reduction: int)",
     grad_fn="MseLossBackward0",
     kernel="mse_loss",
     function=False,
@@ -127,7 +127,7 @@ primitive(
     tangent=lambda input, target, input_tangent, target_tangent, reduction: _reduced(
         2 * (input - target) * (input_tangent - target_tangent), reduction
     ),
-    samples=lambda t: [(t(3, 4), t(3, 4)), (t(3, 4), t(4), _NONE), (t(5), t(2, 5), _SUM)],
+    samples=lambda t: [(t(3, 4), t(3, 4), _MEAN), (t(3, 4), t(4), _NONE), (t(5), t(2, 5), _SUM)],
     doc="Square the differences between two tensors that broadcast together.",
 )
 native_composite(

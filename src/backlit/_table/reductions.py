@@ -78,20 +78,30 @@ linear(
 )
 
 
-def _product_of_others(input: Any, out: Any, dim: int) -> Any:
-    """Return the slope of a product: for each element, the product of the rest of its line."""
+def _product_of_others(input: Any, dim: int) -> Any:
     # Zeros are kept out of the division. They count by their number, and a lone one among the
     # others by its value too, which gives it its second derivative.
-    input = input.to(out.dtype)
     is_zero = input == 0
     nonzero, zero = ops.where(is_zero, 1, input), ops.where(is_zero, input, 0)
-    other_zeros = is_zero.sum(dim, True, dtype=out.dtype) - is_zero.to(out.dtype)
+    other_zeros = is_zero.sum(dim, True, dtype=input.dtype) - is_zero.to(input.dtype)
     factor = ops.where(other_zeros == 1, zero.sum(dim, True) - zero, other_zeros == 0)
     return nonzero.prod(dim, True) / nonzero * factor
 
 
-def _product_of_all_others(input: Any, out: Any) -> Any:
-    return _product_of_others(input.reshape(-1), out, 0).reshape(input.shape)
+primitive(
+    "_product_of_others(input: Tensor, dim: int)",
+    kernel="product_of_others",
+    definition=_product_of_others,
+    axes=["dim"],
+    samples=lambda t: [(t(3, 4), 0), (t(5, 3), 1)],
+    doc="Give each element the product of the others along `dim`: the slope of `prod`.",
+)
+
+
+def _slope(input: Any, out: Any, dim: int | None = None) -> Any:
+    if dim is None:
+        return _slope(input.reshape(-1), out, 0).reshape(input.shape)
+    return ops._product_of_others(input.to(out.dtype), dim)
 
 
 primitive(
@@ -99,12 +109,8 @@ primitive(
     grad_fn="ProdBackward0",
     kernel="prod",
     definition=lambda input, dtype: input.reshape(-1).prod(0, dtype=dtype),
-    derivatives={
-        "input": lambda grad, input, out: grad * _product_of_all_others(input, out).conj()
-    },
-    tangent=lambda input, input_tangent, out: (
-        input_tangent * _product_of_all_others(input, out)
-    ).sum(),
+    derivatives={"input": lambda grad, input, out: grad * _slope(input, out).conj()},
+    tangent=lambda input, input_tangent, out: (input_tangent * _slope(input, out)).sum(),
     samples=over_everything,
     doc="Multiply all the elements together, or those along `dim`.",
 )
@@ -114,12 +120,11 @@ primitive(
     kernel="prod",
     derivatives={
         "input": lambda grad, input, out, dim, keepdim: (
-            ops._spread(grad, input.shape, dim, keepdim)
-            * _product_of_others(input, out, dim).conj()
+            ops._spread(grad, input.shape, dim, keepdim) * _slope(input, out, dim).conj()
         )
     },
     tangent=lambda input, input_tangent, out, dim, keepdim: (
-        input_tangent * _product_of_others(input, out, dim)
+        input_tangent * _slope(input, out, dim)
     ).sum(dim, keepdim),
     axes=["dim"],
     samples=over_one_dim,

@@ -11,7 +11,7 @@ from .expression import ops
 
 def _freedom(input: Any, dim: Any, correction: float | None) -> float:
     sizes = [input.shape[d] for d in dim] if dim and input.ndim else input.shape
-    return float(max(math.prod(sizes) - (1 if correction is None else correction), 0))
+    return float(math.prod(sizes) - (1 if correction is None else correction))
 
 
 def _centred(input: Any, dim: Any) -> Any:
@@ -19,14 +19,18 @@ def _centred(input: Any, dim: Any) -> Any:
 
 
 def _var(input: Any, dim: Any, keepdim: bool, correction: Any) -> Any:
-    return (_centred(input, dim).abs() ** 2).sum(dim, keepdim) / _freedom(input, dim, correction)
+    squares = (_centred(input, dim).abs() ** 2).sum(dim, keepdim)
+    return squares / max(_freedom(input, dim, correction), 0)
 
 
 def _var_backward(grad: Any, input: Any, dim: Any, keepdim: bool, correction: Any) -> Any:
     centred, freedom = _centred(input, dim), _freedom(input, dim, correction)
-    if freedom == 0:
-        return ops._spread(grad * math.inf, input.shape, dim, keepdim) * (centred != 0)
-    return ops._spread(grad * (2 / freedom), input.shape, dim, keepdim) * centred
+    if freedom <= 0 and dim is None:
+        centred, freedom = centred != 0, 0  # As in PyTorch: infinities, without their signs.
+    return (
+        ops._spread(grad * (2 / freedom if freedom else math.inf), input.shape, dim, keepdim)
+        * centred
+    )
 
 
 def _var_tangent(input: Any, input_tangent: Any, dim: Any, keepdim: bool, correction: Any) -> Any:

@@ -1,0 +1,73 @@
+// Walks along lines with one running total for each.
+#include "kernels/scans.h"
+
+#include <type_traits>
+#include <vector>
+
+namespace backlit {
+namespace {
+
+constexpr int64_t kScanGrain = kStreamingGrain / 4;
+
+template <int kRows, class Total, class Step>
+void scan_rows(int64_t at, int64_t length, int64_t direction, Total identity, Step step) {
+  Total totals[kRows];
+  std::fill_n(totals, kRows, identity);
+  for (int64_t i = 0; i < length; ++i, at += direction)
+    for (int row = 0; row < kRows; ++row) step(totals[row], at + row * length);
+}
+
+// Calls step(total, position) for each element, where the lines start at position `first`.
+template <class Total, class Step>
+void scan(const Lines lines, int64_t first, bool from_end, Total identity, Step step) {
+  const int64_t direction = from_end ? -lines.inner : lines.inner;
+  const int64_t block = lines.length * lines.inner;
+  if (from_end) first += block - lines.inner;
+  int64_t o = 0;
+  if (lines.inner == 1) {
+    // Each step waits for the one before it, so rows go four at a time.
+    for (; o + 4 <= lines.outer; o += 4)
+      scan_rows<4>(first + o * block, block, direction, identity, step);
+    for (; o < lines.outer; ++o) scan_rows<1>(first + o * block, block, direction, identity, step);
+    return;
+  }
+  for (std::vector<Total> totals; o < lines.outer; ++o) {
+    totals.assign(lines.width, identity);
+    for (int64_t i = 0, at = first + o * block; i < lines.length; ++i, at += direction)
+      for (int64_t j = 0; j < lines.width; ++j) step(totals[j], at + j);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void running_sums(const T* in, T* out, const Lines& lines, bool from_end) {
+  using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+  parallel_lines(lines, kScanGrain, [=](const Lines& part, LinesOffset start) {
+    scan(part, start.element, from_end, Total{0},
+         [=](Total& sum, int64_t at) { out[at] = sum += in[at]; });
+  });
+}
+
+template <class T>
+void products_of_others(const T* in, T* out, const Lines& lines) {
+  parallel_lines(lines, kScanGrain, [=](const Lines& part, LinesOffset start) {
+    scan(part, start.element, false, T{1}, [=](T& before, int64_t at) {
+      out[at] = before;
+      before *= in[at];
+    });
+    scan(part, start.element, true, T{1}, [=](T& after, int64_t at) {
+      // PyTorch divides the product by the element, which is NaN for one that is not finite.
+      out[at] *= after * (1 + (in[at] - in[at]));
+      after *= in[at];
+    });
+  });
+}
+
+template void running_sums(const float*, float*, const Lines&, bool);
+template void running_sums(const double*, double*, const Lines&, bool);
+template void running_sums(const int64_t*, int64_t*, const Lines&, bool);
+template void products_of_others(const float*, float*, const Lines&);
+template void products_of_others(const double*, double*, const Lines&);
+
+}  // namespace backlit
