@@ -23,7 +23,8 @@ def _formula_struct(
 ) -> str:
     declared = ", ".join(f"{'auto' if o in entry.masks else 'V'} {o}_" for o in operands)
     lines = [
-        f"static constexpr unsigned arity = {len(operands)}, masks = {_mask_bits(entry, operands)};",
+        f"static constexpr unsigned arity = {len(operands)};",
+        f"static constexpr unsigned masks = {_mask_bits(entry, operands)};",
         f"static constexpr bool compares = {str(entry.result == 'bool').lower()};",
         f"template <class V> [[gnu::always_inline]] static auto apply({declared}) {{",
         *(f"  {line}" for line in formula_body(entry, rule, category)),

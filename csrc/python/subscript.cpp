@@ -103,15 +103,16 @@ void assign(const Subscript& target, PyObject* given) {
   const Ref number = is_tensor(given) ? nullptr : to_plain_number(given);
   if (!number && !is_tensor(given))
     fail_as(PyExc_TypeError, "can't assign a ", Py_TYPE(given)->tp_name, " to a Tensor");
-  if (!target.tensors.empty()) {
-    hook("put_by_index", view, target.tensors, number ? number.get() : given);
-  } else if (number ||
-             (as_tensor(given).ndim() == 0 && view.ndim() && as_tensor(given).on_host())) {
-    call<"fill_">(view, number ? number.get() : given);
-  } else {
-    TensorRef value = without_spare_dims(&as_tensor(given), view.ndim());
-    call<"copy_">(view, value->shape == view.shape ? value : call<"expand">(value, view.shape));
-  }
+  if (!target.tensors.empty())
+    return void(hook("put_by_index", view, target.tensors, number ? number.get() : given));
+  // A number becomes a tensor only where that would show in the graph, as it does in PyTorch's.
+  if (number && !view.requires_grad()) return void(call<"fill_">(view, number));
+  TensorRef value = number ? call<"_new">(nullptr, Dims(), nullptr, number, view.dtype, "cpu")
+                           : TensorRef(&as_tensor(given));
+  if (value->ndim() == 0 && view.ndim() && !value->device())
+    return void(call<"fill_">(view, value));
+  value = without_spare_dims(std::move(value), view.ndim());
+  call<"copy_">(view, value->shape == view.shape ? value : call<"expand">(value, view.shape));
 }
 
 }  // namespace
