@@ -20,15 +20,21 @@ _FAMILIES = (
     "casting",
     "conversion",
     "defaults",
+    "diagonals",
+    "einsum",
     "factories",
     "indexing",
     "legacy",
     "overrides",
     "padding",
+    "products",
     "protocols",
+    "rearranging",
     "resizing",
     "sampling",
+    "scattering",
     "shapes",
+    "stacking",
 )
 
 

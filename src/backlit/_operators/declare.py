@@ -30,6 +30,7 @@ __all__ = [
     "Tensors",
     "composite",
     "method",
+    "variadic",
 ]
 
 Operand = Tensor | Number
@@ -164,6 +165,12 @@ def composite(
         return declare(entry, namespace)
 
     return decorate
+
+
+def variadic(body: Body) -> Body:
+    """Publish a plain Python function, for a signature with `*args` that the parser cannot read."""
+    FUNCTIONS[body.__name__] = body  # type: ignore[assignment]
+    return body
 
 
 def method(body: Body) -> Body:

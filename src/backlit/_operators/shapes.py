@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .._table.expression import ops
+from .._table.rearranging import wrap_dims
 from .._types import Size
-from .declare import FUNCTIONS, Ints, Tensor, attribute, composite
+from .declare import Ints, Tensor, attribute, composite, variadic
 
 
 @composite(name="split")
@@ -39,6 +41,7 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return input.expand(other.shape)
 
 
+@variadic
 def broadcast_shapes(*shapes: Any) -> Size:
     """Return the shape that tensors of these shapes broadcast to."""
     result: list[int] = []
@@ -55,13 +58,72 @@ def broadcast_shapes(*shapes: Any) -> Size:
     return Size(result)
 
 
+@variadic
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Expand tensors to their common shape."""
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in tensors)
 
 
-FUNCTIONS.update(broadcast_shapes=broadcast_shapes, broadcast_tensors=broadcast_tensors)
+@composite()
+def broadcast_to(input: Tensor, size: Ints) -> Tensor:
+    """Do as `Tensor.expand` does."""
+    return input.expand(size)
+
+
+@composite()
+def ravel(input: Tensor) -> Tensor:
+    """Return the elements as a contiguous vector: a view if they are in order already."""
+    return input.contiguous().view(-1)
+
+
+@composite()
+def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
+    """View one dimension as several; one of `sizes` may be -1."""
+    size, known = input.size(dim), math.prod(part for part in sizes if part != -1)
+    parts = [size // known if part == -1 and known else part for part in sizes]
+    if not parts or sizes.count(-1) > 1 or min(parts) < 0 or math.prod(parts) != size:
+        raise RuntimeError(
+            f"unflatten: Provided sizes {list(sizes)} don't multiply up to the size of dim {dim} "
+            f"({size}) in the input tensor"
+        )
+    dim %= input.ndim
+    return input.view((*input.shape[:dim], *parts, *input.shape[dim + 1 :]))
+
+
+@composite(aliases=["moveaxis"])
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """View the tensor with some dimensions in new places, and the others in their old order."""
+    if len(source) != len(destination):
+        raise RuntimeError(
+            f"movedim: source {list(source)} and destination {list(destination)} must have the "
+            "same number of dims"
+        )
+    moved, places = wrap_dims(source, input.ndim), wrap_dims(destination, input.ndim)
+    if not input.ndim:
+        return ops._alias(input)
+    order = [dim for dim in range(input.ndim) if dim not in moved]
+    for place, dim in sorted(zip(places, moved, strict=True)):
+        order.insert(place, dim)
+    return input.permute(order)
+
+
+@composite()
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Do as `transpose` does."""
+    return input.transpose(axis0, axis1)
+
+
+@composite(function=False)
+def swapaxes_(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Do as `transpose_` does."""
+    return input.transpose_(axis0, axis1)
+
+
+@composite()
+def adjoint(input: Tensor) -> Tensor:
+    """Return the conjugate transpose of each matrix in a batch."""
+    return input.mH
 
 
 @attribute

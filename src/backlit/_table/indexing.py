@@ -135,3 +135,65 @@ primitive(
     samples=lambda t: [(t.mask(3, 4),), (t.fixed(),)],
     doc="Return a row of indices for each element that is not zero.",
 )
+
+
+def _partials(input: Any, dim: int, index: Any, src: Any, reduce: str, out: Any) -> tuple[Any, Any]:
+    """Return the derivatives of each result by the input and by the values that went into it."""
+    if reduce != "prod":
+        own, sent = (input == out).to(out.dtype), (src == out.gather(dim, index)).to(out.dtype)
+        ties = own.scatter_add(dim, index, sent)
+        return own / ties, sent / ties.gather(dim, index)
+
+    def parts(values: Any) -> tuple[Any, Any, Any]:
+        zero = values == 0
+        return ops.where(zero, 1, values), zero.long(), ops.where(zero, values, 0)
+
+    def of_the_others(totals: Any, own: Any) -> Any:
+        # Zeros are kept out of the division. A lone one stays a factor, for the second derivative.
+        zero_count = totals[1] - own[1]
+        zeros = ops.where(zero_count == 0, 1, ops.where(zero_count == 1, totals[2] - own[2], 0))
+        return totals[0] / own[0] * zeros
+
+    own, sent = parts(input), parts(src)
+    totals = (
+        ops._scatter_combine(own[0], dim, index, sent[0], "prod"),
+        own[1].scatter_add(dim, index, sent[1]),
+        own[2].scatter_add(dim, index, sent[2]),
+    )
+    gathered = [total.gather(dim, index) for total in totals]
+    return of_the_others(totals, own), of_the_others(gathered, sent)
+
+
+def _combined_back(
+    grad: Any, input: Any, dim: int, index: Any, src: Any, reduce: str, out: Any
+) -> tuple[Any, Any]:
+    own, sent = _partials(input, dim, index, src, reduce, out)
+    return grad * own.conj(), grad.gather(dim, index) * sent.conj()
+
+
+def _combined_forward(
+    input_tangent: Any,
+    src_tangent: Any,
+    input: Any,
+    dim: int,
+    index: Any,
+    src: Any,
+    reduce: str,
+    out: Any,
+) -> Any:
+    own, sent = _partials(input, dim, index, src, reduce, out)
+    return (input_tangent * own).scatter_add(dim, index, src_tangent * sent)
+
+
+primitive(
+    "_scatter_combine(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str)",
+    grad_fn="ScatterReduceBackward0",
+    kernel="searching.scatter_combine",
+    axes=["dim"],
+    derivatives={"input, src": _combined_back},
+    tangent=_combined_forward,
+    samples=lambda t: [
+        (t(3, 4), 1, t.ints(4, 2, 5), t(2, 5), reduce) for reduce in ("prod", "amax", "amin")
+    ],
+    doc="As `scatter_add`, by 'prod', 'amax' or 'amin', for a `src` of the shape of `index`.",
+)

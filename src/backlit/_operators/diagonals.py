@@ -1,0 +1,129 @@
+"""The diagonals and triangles of matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._devices.backends import resolve_device
+from .._table.expression import ops
+from .._table.rearranging import wrap_dims
+from .._types import int64
+from .declare import Device, DType, Number, Tensor, Tensors, composite, variadic
+from .factories import finish
+from .rearranging import check_ndim, packed_copy
+
+
+def _against_diagonal(
+    compare: Callable[..., Tensor], rows: int, columns: int, offset: int, device: Device
+) -> Tensor:
+    """Compare each element's column with the one where its row meets the diagonal."""
+    if rows < 0 or columns < 0:
+        raise RuntimeError(f"row and col must be non-negative, but got {rows} and {columns}")
+    meeting = ops._arange(rows, max(-rows, min(offset, columns)), 1, int64, device)
+    return compare(ops._arange(columns, 0, 1, int64, device), meeting.unsqueeze(1))
+
+
+def _declare_triangle(name: str, side: str, inside: Any, outside: Any) -> None:
+    def triangle(input: Tensor, diagonal: int = 0) -> Tensor:
+        check_ndim(name, input, 2)
+        rows, columns = input.shape[-2:]
+        dropped = _against_diagonal(outside, rows, columns, diagonal, input.device)
+        return input.contiguous().masked_fill(dropped, 0)
+
+    def indices(
+        row: int,
+        col: int,
+        offset: int = 0,
+        *,
+        dtype: DType | None = None,
+        layout: Any = None,
+        device: Device = None,
+        pin_memory: bool = False,
+    ) -> Tensor:
+        places = _against_diagonal(inside, row, col, offset, "cpu").nonzero().t().contiguous()
+        return finish(places.to(resolve_device(device), dtype), layout, False)
+
+    triangle.__doc__ = f"Keep what is on or {side} a diagonal of each matrix, and zero the rest."
+    indices.__doc__ = f"Return the rows and the columns of the elements that `{name}` keeps."
+    composite(name=name, grad_fn=f"{name.title()}Backward0", in_place=True)(triangle)
+    composite(name=f"{name}_indices")(indices)
+
+
+_declare_triangle("tril", "below", ops.le, ops.gt)
+_declare_triangle("triu", "above", ops.ge, ops.lt)
+
+
+@composite(grad_fn="DiagEmbedBackward0")
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Make matrices of zeros that have the last dimension as a diagonal."""
+    side, shape = input.size(-1) + abs(offset), list(input.shape[:-1])
+    for dim in sorted(wrap_dims((dim1, dim2), input.ndim + 1)):
+        shape.insert(dim, side)
+    matrices = input.new_zeros(shape)
+    matrices.diagonal(offset, dim1, dim2).copy_(input)
+    return ops._unsafe_view(matrices, shape)
+
+
+@composite(grad_fn="DiagonalBackward0_copy", method=False)
+def diagonal_copy(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """Return a copy of what `diagonal` views."""
+    return packed_copy(input.diagonal(offset, dim1, dim2))
+
+
+@composite()
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Copy a diagonal out of a matrix, or make the matrix that has a vector as its diagonal."""
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got {input.ndim}D")
+    return (diag_embed if input.ndim == 1 else diagonal_copy)(input, diagonal)
+
+
+@composite()
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """Make the matrix that has all the elements on a diagonal."""
+    return diag_embed(input.contiguous().view(-1), offset)
+
+
+@composite(grad_fn="TraceBackward0")
+def trace(input: Tensor) -> Tensor:
+    """Sum the diagonal of a matrix."""
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, but got tensor with dim {input.ndim}")
+    return input.diagonal().sum()
+
+
+@composite(function=False)
+def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Fill the main diagonal in place; with `wrap`, a tall matrix's starts over after each end."""
+    check_ndim("fill_diagonal_", input, 2)
+    if input.ndim > 2 and len(set(input.shape)) > 1:
+        raise RuntimeError(f"all dimensions must be of equal length, but got {list(input.shape)}")
+    rows, columns = input.shape[:2]
+    for start in range(0, rows if wrap else 1, columns + 1):
+        line = input[start:]
+        while line.ndim > 1:
+            line = line.diagonal()
+        line.fill_(fill_value)
+    return input
+
+
+@composite(grad_fn="BlockDiagBackward0")
+def _block_diag(tensors: Tensors) -> Tensor:
+    if not tensors:
+        return ops.empty(1, 0)
+    if any(block.ndim > 2 for block in tensors):
+        shapes = [list(block.shape) for block in tensors]
+        raise RuntimeError(f"block_diag: Input tensors must have 2 or fewer dimensions: {shapes}")
+    blocks = [block if block.ndim == 2 else block.reshape(1, block.numel()) for block in tensors]
+    bands, left, width = [], 0, sum(block.shape[1] for block in blocks)
+    for block in blocks:
+        bands.append(ops.constant_pad_nd(block, (left, width - left - block.shape[1])))
+        left += block.shape[1]
+    return ops.cat(bands)
+
+
+@variadic
+def block_diag(*tensors: Tensor) -> Tensor:
+    """Make the matrix that has these along its diagonal, and zeros elsewhere."""
+    return _block_diag(tensors)

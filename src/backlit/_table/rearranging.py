@@ -1,0 +1,133 @@
+"""Flipping, and the views of diagonals and of sliding windows."""
+
+from typing import Any
+
+from .entry import linear
+from .expression import ops
+from .views import view
+
+
+def wrap_dim(dim: int, ndim: int) -> int:
+    """Count a dimension from the front. A scalar passes for having one."""
+    limit = ndim or 1
+    if not -limit <= dim < limit:
+        raise IndexError(
+            f"Dimension out of range (expected to be in range of [{-limit}, {limit - 1}], "
+            f"but got {dim})"
+        )
+    return dim % limit
+
+
+def wrap_dims(dims: Any, ndim: int) -> list[int]:
+    """Do the same for several dimensions, which must differ."""
+    wrapped = [wrap_dim(dim, ndim) for dim in dims]
+    if len(set(wrapped)) != len(wrapped):
+        raise RuntimeError(f"a dim appears multiple times in the list of dims {list(dims)}")
+    return wrapped
+
+
+def _flipped(input: Any, dims: Any) -> Any:
+    values = input
+    for dim in wrap_dims(dims, input.ndim):
+        if input.ndim:
+            backwards = ops.arange(input.shape[dim] - 1, -1, -1, device=input.device)
+            values = ops._index(values, (*(None,) * dim, backwards))
+    return ops.empty_like(input).copy_(values)
+
+
+linear(
+    "flip(input: Tensor, dims: Ints)",
+    grad_fn="FlipBackward0",
+    definition=_flipped,
+    traced=True,
+    axes=["dims"],
+    transpose=lambda grad, dims: grad.flip(dims),
+    samples=lambda t: [(t(2, 3, 4), (0, -1)), (t(3, 2).t(), (1,)), (t(), (0,))],
+    doc="Return a copy with the order of the elements reversed along the listed dimensions.",
+)
+
+
+def _diagonal(input: Any, offset: int, dim1: int, dim2: int) -> Any:
+    first, second = wrap_dim(dim1, input.ndim), wrap_dim(dim2, input.ndim)
+    if first == second:
+        raise RuntimeError(f"diagonal dimensions cannot be identical {dim1}, {dim2}")
+    shape, strides = input.shape, input.stride()
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(shape[first] - row, shape[second] - column), 0)
+    start = row * strides[first] + column * strides[second] if length else 0
+    others = [dim for dim in range(input.ndim) if dim not in (first, second)]
+    return input.as_strided(
+        [*(shape[dim] for dim in others), length],
+        [*(strides[dim] for dim in others), strides[first] + strides[second]],
+        input.storage_offset() + start,
+    )
+
+
+def _on_diagonal(grad: Any, input_shape: Any, offset: int, dim1: int, dim2: int) -> Any:
+    whole = ops._new(grad, input_shape, None, 0)
+    whole.diagonal(offset, dim1, dim2).copy_(grad)
+    return whole
+
+
+view(
+    "diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1)",
+    grad_fn="DiagonalBackward0",
+    definition=_diagonal,
+    traced=False,
+    axes=["dim1", "dim2"],
+    transpose=_on_diagonal,
+    samples=lambda t: [(t(3, 4),), (t(3, 2, 4), -1, -1, 0), (t(2, 2), 5)],
+    doc="View a diagonal as a new last dimension. A positive `offset` is above the main one.",
+)
+
+
+def _windows(input: Any, dimension: int, size: int, step: int) -> Any:
+    dim = wrap_dim(dimension, input.ndim)
+    shape, strides = list(input.shape), list(input.stride())
+    length, stride = (shape[dim], strides[dim]) if shape else (1, 1)
+    if not 0 <= size <= length or step <= 0:
+        raise RuntimeError(
+            f"unfold needs a positive step and windows that fit: the maximum size for tensor at "
+            f"dimension {dim} is {length} but size is {size} and step is {step}"
+        )
+    if shape:
+        shape[dim], strides[dim] = (length - size) // step + 1, stride * step
+    return input.as_strided([*shape, size], [*strides, stride])
+
+
+def _add_windows(grad: Any, input_shape: Any, dimension: int, size: int, step: int) -> Any:
+    if not input_shape:
+        return grad.sum()
+    whole = ops._new(grad, input_shape, None, 0)
+    dim = dimension % len(input_shape)
+    count = grad.shape[dim]
+    # Cut the windows into groups that cannot overlap, whichever way gives fewer.
+    if count * step < size:
+        parts = [(dim, first, 1) for first in range(count)]
+    else:
+        parts = [(-1, first, min(step, size - first)) for first in range(0, size, step)]
+    for part in parts:
+        whole.unfold(dim, size, step).narrow(*part).add_(grad.narrow(*part))
+    return whole
+
+
+linear(
+    "_add_windows(input: Tensor, shape: Ints, dimension: int, size: int, step: int)",
+    grad_fn="UnfoldBackwardBackward0",
+    definition=_add_windows,
+    traced=True,
+    transpose=lambda grad, dimension, size, step: grad.unfold(dimension, size, step),
+    samples=lambda t: [(t(2, 3, 3), (2, 7), 1, 3, 2)],
+)
+view(
+    "unfold(input: Tensor, dimension: int, size: int, step: int)",
+    grad_fn="UnfoldBackward0",
+    function=False,
+    definition=_windows,
+    axes=["dimension"],
+    transpose=lambda grad, input_shape, dimension, size, step: ops._add_windows(
+        grad, input_shape, dimension, size, step
+    ),
+    samples=lambda t: [(t(2, 7), 1, 3, 2), (t(6, 2), -2, 5, 1), (t(5), 0, 1, 3), (t(), 0, 1, 1)],
+    doc="View each window of `size` elements, `step` apart, along a new last dimension.",
+)
