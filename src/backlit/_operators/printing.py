@@ -141,7 +141,7 @@ def _bracketed(nested: list[Any], ndim: int, indent: int, style: _RealStyle | _C
 def _values_text(tensor: Tensor, indent: int) -> str:
     ndim = len(tensor.shape)
     summarise = ndim > 0 and math.prod(tensor.shape) > options.threshold
-    nested = _edges(tensor) if summarise else tensor.tolist()
+    nested: Any = _edges(tensor) if summarise else tensor.tolist()
     numbers = list(_numbers_in(nested))
     style = (
         _ComplexStyle(numbers)

@@ -9,7 +9,7 @@ from backlit.distributions import constraints
 from backlit.distributions._families import Parameter, delegated
 from backlit.distributions.exponential import Exponential
 from backlit.distributions.transformed_distribution import TransformedDistribution
-from backlit.distributions.transforms import AffineTransform, ExpTransform
+from backlit.distributions.transforms import AffineTransform, ExpTransform, Transform
 from backlit.distributions.utils import broadcast_all
 
 
@@ -22,7 +22,7 @@ class Pareto(TransformedDistribution):
         self, scale: Parameter, alpha: Parameter, validate_args: bool | None = None
     ) -> None:
         self.scale, self.alpha = broadcast_all(scale, alpha)
-        steps = [ExpTransform(), AffineTransform(0, self.scale)]
+        steps: list[Transform] = [ExpTransform(), AffineTransform(0, self.scale)]
         super().__init__(Exponential(self.alpha, validate_args=False), steps, validate_args)
 
     mode = delegated("scale")
