@@ -64,6 +64,15 @@ _LAZY = {
     **dict.fromkeys(["manual_seed", "seed", "initial_seed"], "random"),
     **dict.fromkeys(["get_rng_state", "set_rng_state"], "random"),
     **dict.fromkeys(["_standard_gamma", "_sample_dirichlet"], "_operators.sampling"),
+    **dict.fromkeys(["save", "load"], "serialization"),
+    **dict.fromkeys(["autocast", "get_autocast_dtype", "is_autocast_enabled"], "amp.autocast_mode"),
+    **{
+        f"{kind}Storage": "storage"
+        for kind in (
+            *("Untyped", "Typed", "Bool", "Byte", "Char", "Short", "Int", "Long", "Half"),
+            *("BFloat16", "Float", "Double", "ComplexFloat", "ComplexDouble"),
+        )
+    },
     "set_printoptions": "_operators.printing",
 }
 

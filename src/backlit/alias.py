@@ -31,6 +31,10 @@ class _AliasImporter:
             return None
         real = importlib.util.find_spec(real_name)
         if real is None:
+            if name.startswith("torchvision."):
+                from backlit._torchvision._missing import not_built
+
+                raise ModuleNotFoundError(not_built(name), name=name)
             return None
         spec = ModuleSpec(name, self, origin=real.origin)  # type: ignore[arg-type]
         spec.submodule_search_locations = real.submodule_search_locations

@@ -35,6 +35,7 @@ _FAMILIES = (
     "scattering",
     "shapes",
     "stacking",
+    "storages",
 )
 
 

@@ -39,11 +39,6 @@ class Adagrad(FirstOrderOptimizer):
             for param in group["params"]:
                 self._state_of(param, group)
 
-    def share_memory(self) -> None:
-        """Move the sums to shared memory, for training in several processes."""
-        for state in self.state.values():
-            state["sum"].share_memory_()
-
     def _initial_state(self, param: Tensor, group: Group) -> State:
         start = group["initial_accumulator_value"]
         total = backlit.full_like(param, complex(start, start) if param.is_complex() else start)

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from backlit.nn import Module
-from backlit.nn.modules.batchnorm import _BatchNorm
-
 import backlit
 from backlit import Tensor
+from backlit.nn import Module
+from backlit.nn.modules.batchnorm import _BatchNorm
 from backlit.optim.lr_scheduler import LRScheduler
 from backlit.optim.lr_scheduler._base import per_group
 from backlit.optim.optimizer import Optimizer

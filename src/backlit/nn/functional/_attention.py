@@ -8,6 +8,7 @@ import backlit
 from backlit import Tensor
 from backlit._table.attention import attention_scores, attention_weights, widened
 from backlit._table.expression import ops
+from backlit.amp.autocast_mode import cast_inputs_of
 
 from ._dropout import dropout
 
@@ -75,6 +76,7 @@ def scaled_dot_product_attention(
 
     Without dropout, the matrix of all the scores is never held in memory.
     """
+    query, key, value, attn_mask = cast_inputs_of("attention", (query, key, value, attn_mask))
     _check(query, key, value, enable_gqa)
     mask = None if attn_mask is None else _as_addend(attn_mask, query)
     if scale is None:

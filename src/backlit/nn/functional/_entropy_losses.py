@@ -5,6 +5,7 @@ from __future__ import annotations
 import backlit
 from backlit import Tensor
 from backlit._core import function
+from backlit.amp.autocast_mode import cast_inputs_of
 from backlit.nn._warnings import warn
 
 from ._activation import logsigmoid
@@ -62,6 +63,7 @@ def cross_entropy(
     `label_smoothing` mixes that much of the uniform distribution into it.
     """
     reduction = resolve(size_average, reduce, reduction)
+    input, target, weight = cast_inputs_of("cross_entropy", (input, target, weight))
     soft = isinstance(target, Tensor) and target.shape == input.shape
     if not soft and not label_smoothing:
         return _cross_entropy(input, target, weight, code(reduction), ignore_index)

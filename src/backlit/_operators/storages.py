@@ -1,0 +1,28 @@
+"""A tensor's storage, and its pickle. What they need loads on first use."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from .. import _core
+from .declare import Tensor, method
+
+
+@method
+def untyped_storage(self: Tensor) -> Any:
+    """Return all the memory that this tensor is a view of, as bytes."""
+    kind = importlib.import_module("backlit.storage").UntypedStorage
+    return kind._over(_core.storage_bytes(self))
+
+
+@method
+def storage(self: Tensor) -> Any:
+    """Return all the memory that this tensor is a view of, as elements of its dtype."""
+    kind = importlib.import_module("backlit.storage").TypedStorage
+    return kind(wrap_storage=self.untyped_storage(), dtype=self.dtype)
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
+    return importlib.import_module("backlit._tensor").reduce_tensor(self)

@@ -1,0 +1,11 @@
+"""What `torchvision` means under the alias: the datasets and transforms that tutorials use.
+
+The real package links against PyTorch's compiled code, so it cannot load beside backlit.
+"""
+
+from backlit._torchvision import datasets, transforms, utils
+from backlit._torchvision._missing import refusing
+
+__all__ = ["datasets", "transforms", "utils"]
+__version__ = "0.28.0+backlit"  # the release that goes with PyTorch 2.13
+__getattr__ = refusing("torchvision")

@@ -1,0 +1,136 @@
+"""The zip format: one pickle, and one uncompressed, aligned record for each storage."""
+
+import io
+import mmap
+import struct
+import zipfile
+import zlib
+from typing import IO, Any
+
+from backlit.serialization._reading import Reader
+from backlit.serialization._writing import Storages
+from backlit.storage import UntypedStorage
+
+SIGNATURE = b"PK\x03\x04"
+
+_ALIGNMENT = 64
+_HEADER = struct.Struct("<4s22xHH")  # signature, ..., length of the name, length of the extras
+_EXTRA = struct.Struct("<2sH")  # tag, length
+_ZIP64_EXTRA_SIZE = 20
+
+
+class _Output:
+    """A file that is only appended to, with positions counted from where the archive starts."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._position = file, 0
+
+    def write(self, data: bytes) -> int:
+        self._file.write(data)
+        self._position += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._position
+
+    def flush(self) -> None:
+        if hasattr(self._file, "flush"):
+            self._file.flush()
+
+
+def write(file: IO[bytes], data: bytes, storages: Storages) -> None:
+    output: Any = _Output(file)
+    with zipfile.ZipFile(output, "w") as archive:
+
+        def add(name: str, contents: bytes | memoryview) -> None:
+            record = zipfile.ZipInfo(f"archive/{name}")
+            large = len(contents) > zipfile.ZIP64_LIMIT  # type: ignore[attr-defined]
+            header = _HEADER.size + len(record.filename) + _EXTRA.size + large * _ZIP64_EXTRA_SIZE
+            padding = -(output.tell() + header) % _ALIGNMENT
+            record.extra = _EXTRA.pack(b"FB", padding) + bytes(padding)
+            with archive.open(record, "w", force_zip64=large) as stream:
+                stream.write(contents)
+
+        add("data.pkl", data)
+        add("byteorder", b"little")
+        for key, storage in storages.items():
+            host = storage.untyped().cpu()
+            add(f"data/{key}", host._memory())
+        add("version", b"3\n")
+
+
+def read(file: IO[bytes], name: str, reader: Reader, mapped: bool) -> Any:
+    records = _Records(file, name, mapped)
+    if "constants.pkl" in records.index:
+        raise RuntimeError(
+            f"{name} is a TorchScript archive, which backlit cannot run: "
+            "load it in PyTorch, and save its state_dict()"
+        )
+    if "byteorder" in records.index and records.contents("byteorder") != b"little":
+        raise NotImplementedError(f"{name} was written on a big-endian machine")
+    with reader.blaming(name):
+        return reader.unpickle(io.BytesIO(records.contents("data.pkl")), records.storage, {})
+
+
+class _Records:
+    """Reads records straight into their storages, checking each against its checksum."""
+
+    def __init__(self, file: IO[bytes], name: str, mapped: bool) -> None:
+        self._file, self._name = file, name
+        self._size = file.seek(0, io.SEEK_END)
+        try:
+            self._archive = zipfile.ZipFile(file)
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+            raise RuntimeError(
+                f"failed reading zip archive: {name} is truncated or damaged. It starts as a "
+                f"checkpoint does, but its {self._size} bytes do not end with a table of contents, "
+                "so the save or the download was probably cut short"
+            ) from error
+        self.index = {entry.filename.partition("/")[2]: entry for entry in self._archive.infolist()}
+        if "data.pkl" not in self.index:
+            raise RuntimeError(
+                f"{name} is a zip archive, but not a checkpoint: it holds "
+                f"{self._archive.namelist()[:3]} and no data.pkl"
+            )
+        self._map = (
+            memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)) if mapped else None
+        )
+
+    def contents(self, key: str) -> bytes:
+        storage = self._read(self.index[key])
+        return bytes(storage._memory())
+
+    def storage(self, key: str, nbytes: int) -> UntypedStorage:
+        record = self.index.get(f"data/{key}")
+        if record is None or record.file_size < nbytes:
+            raise self._damaged(f"the {nbytes} bytes of storage {key} are not all there")
+        if self._map is not None and record.compress_type == zipfile.ZIP_STORED:
+            start = self._start_of(record)
+            if start % _ALIGNMENT == 0:
+                return UntypedStorage._sharing(self._map[start : start + nbytes])
+        return self._read(record)
+
+    def _read(self, record: zipfile.ZipInfo) -> UntypedStorage:
+        if record.compress_type != zipfile.ZIP_STORED:  # another tool has repacked the archive
+            try:
+                return UntypedStorage._sharing(bytearray(self._archive.read(record))).clone()
+            except (zipfile.BadZipFile, zlib.error, OSError) as error:
+                raise self._damaged(str(error)) from error
+        self._file.seek(self._start_of(record))
+        storage = UntypedStorage(record.file_size)
+        storage._read_from(self._file)
+        if record.CRC and zlib.crc32(storage._memory()) != record.CRC:  # PyTorch can omit it
+            raise self._damaged(f"the checksum of {record.filename} does not match")
+        return storage
+
+    def _start_of(self, record: zipfile.ZipInfo) -> int:
+        if 0 <= record.header_offset <= self._size - _HEADER.size:
+            self._file.seek(record.header_offset)
+            signature, *lengths = _HEADER.unpack(self._file.read(_HEADER.size))
+            start = record.header_offset + _HEADER.size + sum(lengths)
+            if signature == SIGNATURE and start + record.file_size <= self._size:
+                return start
+        raise self._damaged(f"{record.filename} is not where the table of contents says")
+
+    def _damaged(self, reason: str) -> RuntimeError:
+        return RuntimeError(f"{self._name} is damaged: {reason}")

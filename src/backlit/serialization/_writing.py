@@ -1,0 +1,59 @@
+"""Pickling an object with its storages set aside, and PyTorch's names for backlit's classes."""
+
+import io
+import pickle
+from typing import Any
+
+import backlit
+from backlit.serialization._names import saved_name
+from backlit.storage import STORAGE_CLASSES, TypedStorage, UntypedStorage
+
+Storages = dict[str, TypedStorage]
+
+
+def pickled(obj: object, pickle_module: Any, protocol: int, legacy: bool) -> tuple[bytes, Storages]:
+    """Return the pickle of `obj`, and the storages that it refers to by key."""
+    keys: dict[int, str] = {}
+    storages: Storages = {}
+    # Only the pickler written in Python lets a subclass choose how a name is written.
+    base: Any = pickle._Pickler if pickle_module is pickle else pickle_module.Pickler
+
+    class Pickler(base):
+        def persistent_id(self, value: object) -> tuple[Any, ...] | None:
+            if isinstance(value, UntypedStorage):
+                value = TypedStorage(wrap_storage=value, dtype=backlit.uint8)
+            if not isinstance(value, TypedStorage):
+                return None
+            key = keys.setdefault(value.untyped()._bytes._storage_id, str(len(keys)))
+            if storages.setdefault(key, value).dtype != value.dtype:
+                raise RuntimeError(
+                    "Cannot save multiple tensors or storages that view the same data as different "
+                    f"types, here {storages[key].dtype} and {value.dtype}: clone() one of them"
+                )
+            reference = (
+                "storage",
+                STORAGE_CLASSES[value.dtype],
+                key,
+                str(value.device),
+                len(value),
+            )
+            return (*reference, None) if legacy else reference
+
+        def save_global(self, value: Any, name: str | None = None) -> None:
+            place = saved_name(value, name or value.__qualname__)
+            if place is None:
+                super().save_global(value, name)
+            else:
+                self.write(pickle.GLOBAL + "{}\n{}\n".format(*place).encode())
+                self.memoize(value)
+
+        def reducer_override(self, value: Any) -> Any:
+            # A function is dispatched straight to the base's `save_global`, unless named here.
+            if callable(value) and hasattr(value, "__name__") and saved_name(value, value.__name__):
+                return value.__name__
+            inherited = getattr(super(), "reducer_override", None)
+            return inherited(value) if inherited else NotImplemented
+
+    stream = io.BytesIO()
+    Pickler(stream, protocol=protocol).dump(obj)
+    return stream.getvalue(), storages
