@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import io
+import math
 import mmap
 import os
 import pickle
@@ -93,23 +94,26 @@ class UntypedStorage:
         """The bytes of a host storage, writable, and valid while this object lives."""
         return memoryview((ctypes.c_char * len(self)).from_address(self.data_ptr())).cast("B")
 
-    def _read_from(self, file: IO[bytes]) -> None:
-        """Fill the storage from a file, or raise EOFError."""
-        host = self if self.device.type == "cpu" else UntypedStorage(len(self))
-        rest = host._memory()
+    @classmethod
+    def _read(cls, file: IO[bytes], nbytes: int) -> "UntypedStorage":
+        """Read the next `nbytes` of a file, or raise EOFError."""
+        storage = cls(nbytes)
+        rest = storage._memory()
         while rest:
             if not (count := file.readinto(rest)):  # type: ignore[attr-defined]
                 raise EOFError
             rest = rest[count:]
-        if host is not self:
-            self._bytes.copy_(host._bytes)
+        return storage
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return self._bytes[index].item()
         if index.step not in (None, 1):
             raise RuntimeError(f"a storage can only be sliced with step 1, not {index.step}")
-        return self._over(backlit.from_dlpack(self._bytes[index]))
+        part = self._bytes[index]
+        # Kernels need elements to be aligned, which those in a mapped file may not be.
+        aligned = part.data_ptr() % math.gcd(len(part), 8) == 0
+        return self._over(backlit.from_dlpack(part) if aligned and len(part) else part.clone())
 
     def __setitem__(self, index: int | slice, value: int) -> None:
         self._bytes[index] = value

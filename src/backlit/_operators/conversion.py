@@ -114,6 +114,8 @@ def asarray(
         source = _host().from_array(obj, True)
     elif hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         source = from_dlpack(obj)
+    elif hasattr(obj, "untyped"):  # A storage.
+        source = obj.untyped()._bytes.view(dtype or _core.get_default_dtype())
     elif isinstance(obj, bytes | bytearray | memoryview):
         source = frombuffer(obj, dtype=dtype or _core.get_default_dtype())
     else:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import backlit
-from backlit import Tensor
+from backlit import Tensor, _core
 from backlit.optim.optimizer import Optimizer, ParamsT
 
 Group = dict[str, Any]
@@ -48,21 +48,22 @@ class FirstOrderOptimizer(Optimizer):
         if closure is not None:
             with backlit.enable_grad():
                 loss = closure()
-        for group in self.param_groups:
-            if group.get("differentiable") or not self._update_natively(group):
-                self._update_group(group)
+        recording = _core.get_grad_enabled()  # `no_grad` would add a third to a small model's step
+        try:
+            for group in self.param_groups:
+                differentiable = bool(group.get("differentiable"))
+                _core.set_grad_enabled(differentiable)
+                if differentiable or not self._update_natively(group):
+                    for param in group["params"]:
+                        if param.grad is not None:
+                            self._update_parameter(param, group, differentiable)
+        finally:
+            _core.set_grad_enabled(recording)
         return loss
 
     def _update_natively(self, group: Group) -> bool:
         """Update the whole group in one native call, or return False having changed no value."""
         return False
-
-    def _update_group(self, group: Group) -> None:
-        differentiable = bool(group.get("differentiable"))
-        with backlit.set_grad_enabled(differentiable):
-            for param in group["params"]:
-                if param.grad is not None:
-                    self._update_parameter(param, group, differentiable)
 
     def _update_parameter(self, param: Tensor, group: Group, differentiable: bool) -> None:
         state = self._state_of(param, group)

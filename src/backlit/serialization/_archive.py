@@ -69,7 +69,7 @@ def read(file: IO[bytes], name: str, reader: Reader, mapped: bool) -> Any:
     if "byteorder" in records.index and records.contents("byteorder") != b"little":
         raise NotImplementedError(f"{name} was written on a big-endian machine")
     with reader.blaming(name):
-        return reader.unpickle(io.BytesIO(records.contents("data.pkl")), records.storage, {})
+        return reader.unpickle(io.BytesIO(records.contents("data.pkl")), records.storage)
 
 
 class _Records:
@@ -117,8 +117,7 @@ class _Records:
             except (zipfile.BadZipFile, zlib.error, OSError) as error:
                 raise self._damaged(str(error)) from error
         self._file.seek(self._start_of(record))
-        storage = UntypedStorage(record.file_size)
-        storage._read_from(self._file)
+        storage = UntypedStorage._read(self._file, record.file_size)
         if record.CRC and zlib.crc32(storage._memory()) != record.CRC:  # PyTorch can omit it
             raise self._damaged(f"the checksum of {record.filename} does not match")
         return storage

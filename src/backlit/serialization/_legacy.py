@@ -5,7 +5,7 @@ import pickle
 import struct
 from typing import IO, Any
 
-from backlit.serialization._reading import Reader
+from backlit.serialization._reading import DTYPES, Reader
 from backlit.serialization._writing import Storages
 from backlit.storage import UntypedStorage
 
@@ -16,6 +16,7 @@ _MACHINE = {
     "little_endian": True,
     "type_sizes": {"short": 2, "int": 4, "long": 4},
 }
+_WIDTHS = {kind.__name__: dtype.itemsize for kind, dtype in DTYPES.items()}
 _LENGTH = struct.Struct("<q")
 
 
@@ -35,28 +36,61 @@ def write(file: IO[bytes], data: bytes, storages: Storages) -> None:
 
 
 def read(file: IO[bytes], name: str, reader: Reader) -> Any:
-    start = file.tell()
-    available = file.seek(0, io.SEEK_END) - start
-    file.seek(start)
-    storages: Storages = {}
-
-    def reserve(key: str, nbytes: int) -> UntypedStorage:
-        nonlocal available
-        available -= nbytes
-        if available < 0:
-            raise EOFError
-        return UntypedStorage(nbytes)
-
+    # The data follows the object, which needs it as it is rebuilt: so first skim ahead to find it.
     with reader.blaming(name):
-        _, version, _ = (reader.unpickle(file, reserve, storages) for _ in range(3))
+        widths: dict[str, int] = {}
+        _, version, _ = (_Skimmer(file, widths).load() for _ in range(3))
         if version != _VERSION:
             raise RuntimeError(f"{name} has the unknown format version {version!r}")
-        obj, keys = (reader.unpickle(file, reserve, storages) for _ in range(2))
-        if set(keys) != set(storages):
-            raise RuntimeError(f"{name} is damaged: it does not list the storages that it uses")
+        start = file.tell()
+        _, keys = (_Skimmer(file, widths).load() for _ in range(2))
+        places = {}
         for key in keys:
             (length,) = _LENGTH.unpack(file.read(_LENGTH.size))
-            if length != len(storages[key]):
-                raise RuntimeError(f"{name} is damaged: storage {key} has the wrong size, {length}")
-            storages[key].untyped()._read_from(file)
+            places[key] = file.tell(), length * widths[key]
+            file.seek(max(length, 0) * widths[key], io.SEEK_CUR)
+        end = file.tell()
+        if end > file.seek(0, io.SEEK_END):
+            raise EOFError
+
+        def fetch(key: str, nbytes: int) -> UntypedStorage:
+            if key not in places or places[key][1] != nbytes:
+                raise RuntimeError(f"{name} is damaged: storage {key} does not have {nbytes} bytes")
+            resume = file.tell()
+            file.seek(places[key][0])
+            storage = UntypedStorage._read(file, nbytes)
+            file.seek(resume)
+            return storage
+
+        file.seek(start)
+        obj = reader.unpickle(file, fetch)
+    file.seek(end)
     return obj
+
+
+class _Inert:
+    """Stands for any class, function or object, and does nothing with what a pickle gives it."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "_Inert":
+        return self
+
+    def _ignore(*args: Any, **kwargs: Any) -> None:
+        pass
+
+    __init__ = __setstate__ = __setitem__ = append = extend = add = _ignore
+
+
+class _Skimmer(pickle._Unpickler):
+    """Reads a pickle without running any of it, noting the element size of each storage."""
+
+    def __init__(self, file: IO[bytes], widths: dict[str, int]) -> None:
+        super().__init__(file, encoding="latin1")
+        self._widths = widths
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _WIDTHS.get(name, _Inert) if module.startswith("torch") else _Inert
+
+    def persistent_load(self, reference: Any) -> Any:
+        if reference[0] == "storage":
+            self._widths[reference[2]] = reference[1]
+        return _Inert

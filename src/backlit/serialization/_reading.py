@@ -14,7 +14,7 @@ from backlit.serialization._allowed import added_globals, standard_globals
 from backlit.serialization._names import own_module
 from backlit.storage import STORAGE_CLASSES, TypedStorage, UntypedStorage
 
-_DTYPES = {kind: dtype for dtype, kind in STORAGE_CLASSES.items()} | {UntypedStorage: backlit.uint8}
+DTYPES = {kind: dtype for dtype, kind in STORAGE_CLASSES.items()} | {UntypedStorage: backlit.uint8}
 
 Fetch = Callable[[str, int], UntypedStorage]  # from a key and a size in bytes
 
@@ -74,15 +74,16 @@ class Reader:
     pickle_module: Any
     pickle_options: dict[str, Any]
 
-    def unpickle(self, file: IO[bytes], fetch: Fetch, storages: dict[str, TypedStorage]) -> Any:
-        """Read one pickle. Each storage that it names is fetched once, and kept in `storages`."""
+    def unpickle(self, file: IO[bytes], fetch: Fetch) -> Any:
+        """Read one pickle, fetching each storage that it names once."""
+        storages: dict[str, TypedStorage] = {}
 
         def persistent_load(reference: tuple[Any, ...]) -> Any:
             if reference[0] in ("module", b"module"):  # old files carry a class and its source
                 return reference[1]
             _, kind, key, location, length, *view = reference
             if key not in storages:
-                dtype = _DTYPES[kind]
+                dtype = DTYPES[kind]
                 storage = self._place(fetch(key, length * dtype.itemsize), location)
                 storages[key] = TypedStorage(wrap_storage=storage, dtype=dtype)
             if view and view[0] is not None:
