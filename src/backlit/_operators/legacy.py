@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core, _types
 from .conversion import tensor
-from .declare import Device, DType, Tensor, method
+from .declare import Device, DType, Tensor, composite, method
 
 _TYPE_NAMES = dict(
     zip(

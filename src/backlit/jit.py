@@ -1,0 +1,36 @@
+"""TorchScript's decorators. Scripting is a speed hint here: the code runs as ordinary Python."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+T = TypeVar("T")
+
+
+def script(obj: T) -> T:
+    """Return the function, class or module as it is."""
+    return obj
+
+
+export = unused = script_if_tracing = script
+
+
+def ignore(drop: Any = False) -> Callable[..., Any]:
+    """Mark a function that scripting would leave as Python, with or without parentheses."""
+    return drop if callable(drop) else script
+
+
+def annotate(the_type: Any, the_value: T) -> T:
+    """Return the value: its type only matters to a compiler."""
+    return the_value
+
+
+def is_scripting() -> bool:
+    """Return False, since no code is ever compiled."""
+    return False
+
+
+is_tracing = is_scripting
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise AttributeError(f"jit.{name} is not built: backlit has no TorchScript compiler or format")
