@@ -88,7 +88,10 @@ class PackedSequence(_PackedFields):
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     """The indices that undo `permutation`."""
-    return None if permutation is None else permutation.argsort()
+    if permutation is None:
+        return None
+    places = backlit.arange(len(permutation), device=permutation.device)
+    return backlit.empty_like(places).scatter(0, permutation, places)
 
 
 def _conjugate(counts: list[int]) -> list[int]:
@@ -117,12 +120,12 @@ def pack_padded_sequence(
             "Expected `len(lengths)` to be equal to batch_size, and a batch that is not empty; "
             f"got {counts.numel()} lengths for an input of shape {list(input.shape)}"
         )
-    order = None
+    descending, order = counts.tolist(), None
     if not enforce_sorted:
-        counts, order = counts.sort(descending=True, stable=True)
-        order = order.to(input.device)
+        places = sorted(range(len(descending)), key=descending.__getitem__, reverse=True)
+        descending.sort(reverse=True)
+        order = backlit.tensor(places, device=input.device)
         steps = steps.index_select(1, order)
-    descending = counts.tolist()
     if any(a < b for a, b in itertools.pairwise(descending)):
         raise RuntimeError(
             f"`lengths` array must be sorted in decreasing order, but is {descending}; "
