@@ -1,4 +1,4 @@
-"""The process-wide settings: default dtype and device, and the number of threads."""
+"""The process-wide settings: default dtype and device, the number of threads, determinism."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .declare import Device, DType, composite
 from .legacy import read_tensor_type
 
 _earlier_devices: list[_types.device] = []
+_determinism = {"mode": False, "warn_only": False}
 
 
 @composite()
@@ -58,6 +59,24 @@ def set_num_threads(count: int) -> None:
     if not 0 < count <= 1024:
         raise RuntimeError(f"set_num_threads expects a positive integer up to 1024, not {count}")
     _core.set_num_threads(count)
+
+
+@composite()
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Ask for results that repeat from run to run, as they always do on the CPU."""
+    _determinism.update(mode=mode, warn_only=warn_only)
+
+
+@composite()
+def are_deterministic_algorithms_enabled() -> bool:
+    """Return the `mode` last given to `use_deterministic_algorithms`."""
+    return _determinism["mode"]
+
+
+@composite()
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """Return the `warn_only` last given to `use_deterministic_algorithms`."""
+    return _determinism["warn_only"]
 
 
 def _enter_device(self: _types.device) -> _types.device:

@@ -82,6 +82,17 @@ def tensor_types(device_type: str) -> dict[str, TensorType]:
     }
 
 
+@composite(method=False)
+def typename(obj: Any) -> str:
+    """Name a tensor's old-style type, a class or function, or the class of any other object."""
+    if isinstance(obj, Tensor):
+        return obj.type()
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{getattr(named, '__module__', 'builtins')}.{named.__qualname__}".removeprefix(
+        "builtins."
+    )
+
+
 def read_tensor_type(given: Any) -> tuple[DType, str]:
     """Return the dtype and the type of device that `FloatTensor`, or its name, stands for."""
     if given is Tensor:

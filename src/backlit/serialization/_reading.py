@@ -93,7 +93,7 @@ class Reader:
         kind = (
             _translating(self.pickle_module.Unpickler) if self.pickle_module else _WeightsUnpickler
         )
-        unpickler = kind(file, **self.pickle_options)
+        unpickler: Any = kind(file, **self.pickle_options)
         unpickler.persistent_load = persistent_load
         return unpickler.load()
 
