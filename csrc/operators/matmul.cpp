@@ -66,7 +66,8 @@ TensorRef matmul(const Tensor& a, const Tensor& b) {
   const int left = a.ndim(), right = b.ndim();
   if (left == 2 && right == 2) return call<"mm">(a, b);
   if (left <= 2 && right == 1) return left == 1 ? call<"dot">(a, b) : call<"mv">(a, b);
-  if (left == 1 && right == 2) return call<"squeeze">(call<"mm">(call<"unsqueeze">(a, 0), b), 0);
+  if (left == 1 && right == 2)
+    return call<"_unsafe_squeeze">(call<"mm">(call<"unsqueeze">(a, 0), b), 0);
   if (right <= 2 && folds(a, b, false)) return multiply_folded(a, b);
   if (left <= 2 && folds(b, a, true)) {
     const TensorRef turned = call<"transpose">(b, -2, -1);

@@ -54,6 +54,8 @@ _LAZY = {
         (
             *("alpha_dropout", "bilinear", "celu", "celu_", "channel_shuffle", "cosine_similarity"),
             *("dropout", "feature_alpha_dropout", "pairwise_distance", "pdist", "pixel_shuffle"),
+            *(f"{name}{n}d" for name in ("conv", "conv_transpose", "max_pool") for n in (1, 2, 3)),
+            *("adaptive_avg_pool1d", "avg_pool1d", "group_norm", "layer_norm", "rms_norm"),
             *("pixel_unshuffle", "prelu", "rrelu", "rrelu_", "selu", "selu_"),
         ),
         "nn.functional",

@@ -13,13 +13,17 @@
 namespace backlit::BACKLIT_LEVEL {
 namespace {
 
-constexpr int64_t box_pixels = 256;
+// A box's patch and sums must stay in cache, so a depthwise layer can afford larger ones.
+constexpr int64_t box_pixels(int64_t channels, int64_t filters) {
+  return channels == 1 && filters <= 2 ? 1024 : 256;
+}
 
 struct Unfolding : Cutting {
   Scratch<int64_t> pixel_offsets{pixels}, tap_offsets{tap_count[0] * taps};
 
   Unfolding(const Convolution& how, const int64_t* out_sizes, const int64_t* filter_sizes)
-      : Cutting(how, out_sizes, filter_sizes, box_pixels) {
+      : Cutting(how, out_sizes, filter_sizes,
+                box_pixels(filter_sizes[1], out_sizes[1] / how.groups)) {
     list_offsets(size, pixel_step, pixel_offsets);
     list_offsets(tap_count, tap_step, tap_offsets);
   }
@@ -43,6 +47,23 @@ struct Patch : Scratch<T> {
     std::memset(*this + size, 0, slide_width<T> * sizeof(T));
   }
 };
+
+// Calls visit(rows, columns, in `images`, in `spread`) for each plane of one channel of a box,
+// where `spread` has the box's pixels at their offsets in the patch.
+template <class T, class U, class Visit>
+void for_each_plane(const Cutting& cut, const Box& box, const Volume<T>& images, int64_t channel,
+                    U* spread, const Visit& visit) {
+  const int64_t *strides = images.strides, *steps = cut.pixel_step;
+  T* corner = images.data + channel * strides[1];
+  for (int a = 0; a < 4; ++a) corner += box.start[a] * strides[axes[a]];
+  for (int64_t n = 0; n < box.size[0]; ++n) {
+    for (int64_t z = 0; z < box.size[1]; ++z) {
+      visit(box.size[2], box.size[3],
+            Matrix<T>{corner + n * strides[0] + z * strides[2], strides[3], strides[4]},
+            Matrix<U>{spread + n * steps[0] + z * steps[1], steps[2], steps[3]});
+    }
+  }
+}
 
 // Applies one packed filter at every place of a patch up to `length`.
 template <class T>
@@ -103,9 +124,9 @@ void correlate(const Convolution& how, const Volume<const T>& images,
       if (slides) {
         slide<T>(patch, cut.pixel_offsets[box.pixels - 1] + 1, cut.tap_offsets, k,
                  panels.data + column % tile_columns<T>, bias ? bias[first_filter] : 0, sums);
-        for_each_run(box, out, first_filter, [&](int64_t first, int64_t count, Matrix<T> to) {
-          for (int64_t p = 0; p < count; ++p) to(p, 0) = sums[cut.pixel_offsets[first + p]];
-        });
+        for_each_plane(
+            cut, box, out, first_filter, +sums,
+            [](int64_t m, int64_t n, auto to, auto from) { copy_matrix<T>(m, n, from, to); });
         continue;
       }
       Destination<T> to{sums, width, bias ? bias + first_filter : nullptr};
@@ -148,9 +169,7 @@ void add_box_by_sliding(const Unfolding& cut, const Box& box, const T* patch,
   Scratch<T> spread(length);
   std::memset(spread, 0, length * sizeof(T));
   for (int64_t c = 0; c < columns; ++c) {
-    for_each_run(box, grad, first_filter + c, [&](int64_t first, int64_t count, auto run) {
-      for (int64_t p = 0; p < count; ++p) spread[cut.pixel_offsets[first + p]] = run(p, 0);
-    });
+    for_each_plane(cut, box, grad, first_filter + c, +spread, copy_matrix<T>);
     for (int64_t j = 0; j < k; ++j) {
       Vec<T> parts[ways] = {};
       for (int64_t place = 0; place < length;) {

@@ -262,7 +262,7 @@ void multiply(Product<T> p) {
   // Reading an operand costs about as much as multiplying it by a few rows.
   const double work = double(p.batch) * (p.m + 2) * p.k * divide_up(p.n, lanes<T>);
   if (p.batch == 1 && p.m * p.n <= 4096 && p.k >= 4096) {
-    const int64_t stretch = round_up(larger(2048, p.k / 256), 64);
+    const int64_t stretch = round_up(larger(2048, p.k * p.m * p.n >> 20), 64);
     return multiply_in_stretches(p, stretch, 1 + work_per_thread * (p.k / stretch) / work);
   }
   if (p.batch == 1 && work < 2 * work_per_thread) return multiply_on_this_thread(p);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstring>
+#include <new>
 #include <numeric>
 
 #include "kernels/convolution.h"
@@ -67,6 +68,8 @@ struct Cutting {
       patch_size[a] = (size[a] - 1) * stride[a] + reach + 1;
       patch_stride[a] = plane;
       pixel_step[a] = plane * stride[a];
+      // Enormous padding or dilation must not wrap around to a small patch.
+      if (double(plane) * patch_size[a] * larger(filter_sizes[1], 1) > 1e15) throw std::bad_alloc();
       plane *= patch_size[a];
     }
     tap_count[0] = filter_sizes[1];

@@ -124,6 +124,41 @@ linear(
 )
 
 
+def _unpool(input: Any, size: Ints, indices: Any) -> Any:
+    axes = len(size)
+    images = input.new_zeros(*input.shape[:-axes], math.prod(size))
+    return images.scatter(-1, indices.flatten(-axes), input.flatten(-axes)).unflatten(-1, size)
+
+
+def _declare_by_indices(small: Ints, large: Ints) -> None:
+    """Declare the two for this number of axes, with samples of these sizes."""
+    axes, count = len(small), math.prod(small)
+    parameters = "(input: Tensor, size: Ints, indices: Tensor)"
+    linear(
+        f"_max_unpool{axes}d{parameters}",
+        grad_fn=f"MaxUnpool{axes}DBackward0",
+        definition=_unpool,
+        # As in PyTorch, even a value that a repeated index overwrote gets that pixel's gradient.
+        transpose=lambda grad, indices: _pick(grad, indices, axes),
+        samples=lambda t: [(t(1, *small), large, ops.library.arange(count).view(1, *small))],
+        doc="Write each value to the pixel that its index names, among zeros.",
+    )
+    linear(
+        f"_fractional_max_pool{axes}d{parameters}",
+        grad_fn=f"FractionalMaxPool{axes}DBackward0",
+        definition=lambda input, size, indices: _pick(input, indices, len(size)),
+        transpose=lambda grad, indices, input_shape: ops._max_pool_transposed(
+            grad, input_shape[-axes:], indices
+        ),
+        samples=lambda t: [(t(2, *large), small, t.ints(count, 2, *small))],
+        doc="Read the pixels that the indices name.",
+    )
+
+
+_declare_by_indices((2, 2), (3, 3))
+_declare_by_indices((1, 2, 2), (2, 2, 3))
+
+
 def _divisors(axes: Any, counts_padding: bool, divisor: int) -> Any:
     return divisor or math.prod(
         _before((padded if counts_padding else inside).sum(1), dim)

@@ -57,6 +57,16 @@ linear(
     samples=lambda t: [(t(2, 6), (3, 4))],
     doc="Reshape a temporary that nothing else sees, so that autograd need not track a view.",
 )
+linear(
+    "_unsafe_squeeze(input: Tensor, dim: int)",
+    grad_fn="SqueezeBackward4",
+    kernel="squeeze",
+    axes=["dim"],
+    traced=True,
+    transpose=_reshaped_back,
+    samples=lambda t: [(t(1, 3), 0)],
+    doc="Squeeze a temporary that nothing else sees.",
+)
 native_composite(
     "reshape(input: Tensor, shape: Ints)",
     samples=lambda t: [(t(2, 6), (3, -1)), (t(2, 3).t(), (6,))],

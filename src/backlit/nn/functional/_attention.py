@@ -56,6 +56,11 @@ def _fusable(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, gqa
     )
 
 
+def _is_decoding(query: Tensor, key: Tensor, gqa: bool) -> bool:
+    """Whether one query meets many keys: that fills one lane of the kernel, so products win."""
+    return query.shape[-2] == 1 and key.shape[-2] >= 64 and not (gqa or query.requires_grad)
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -74,14 +79,16 @@ def scaled_dot_product_attention(
     query i the keys after i. A query that may see no key gives zeros. With `enable_gqa`, each
     head of the key and value serves several consecutive heads of the query.
 
-    Without dropout, the matrix of all the scores is never held in memory.
+    The matrix of all the scores is built only for dropout, a mask that requires grad, or inputs
+    that broadcast.
     """
     query, key, value, attn_mask = cast_inputs_of("attention", (query, key, value, attn_mask))
     _check(query, key, value, enable_gqa)
     mask = None if attn_mask is None else _as_addend(attn_mask, query)
     if scale is None:
         scale = max(query.shape[-1], 1) ** -0.5
-    if dropout_p == 0 and _fusable(query, key, value, mask, enable_gqa):
+    fuses = dropout_p == 0 and not _is_decoding(query, key, enable_gqa)
+    if fuses and _fusable(query, key, value, mask, enable_gqa):
         if query.ndim == 4:
             return ops._attention(query, key, value, mask, is_causal, scale)[0]
         heads = (t.view(*[1] * (4 - t.ndim), *t.shape) for t in (query, key, value))

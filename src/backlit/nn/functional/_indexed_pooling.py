@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import backlit
 from backlit import Tensor
+from backlit._table.expression import ops
 
 from ._windows import Sizes, in_each_rank, per_axis
 
@@ -53,8 +53,9 @@ def _max_unpool(
                 f"invalid output_size {tuple(output_size)}: it must differ from {tuple(usual)} "
                 f"by less than the stride {steps}"
             )
-    images = input.new_zeros(*input.shape[:-axes], math.prod(size))
-    return images.scatter(-1, indices.flatten(-axes), input.flatten(-axes)).unflatten(-1, size)
+    if axes == 1:
+        return ops._max_unpool2d(input.unsqueeze(-1), (*size, 1), indices.unsqueeze(-1)).squeeze(-1)
+    return getattr(ops, f"_max_unpool{axes}d")(input, size, indices)
 
 
 def _random_starts(samples: Tensor, length: int, taps: int, count: int) -> Tensor:
@@ -110,8 +111,9 @@ def _fractional_max_pool(
             window.unsqueeze(1) * length + backlit.arange(taps, device=input.device)
         ).flatten()
     pixels = corners.unsqueeze(-1) + window
-    values, best = input.flatten(-axes).gather(-1, pixels.flatten(-2)).view(pixels.shape).max(-1)
-    values, indices = values.unflatten(-1, size), (corners + window[best]).unflatten(-1, size)
+    candidates = input.detach().flatten(-axes).gather(-1, pixels.flatten(-2)).view(pixels.shape)
+    indices = (corners + window[candidates.argmax(-1)]).unflatten(-1, size)
+    values = getattr(ops, f"_fractional_max_pool{axes}d")(input, size, indices)
     return (values, indices) if return_indices else values
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import backlit
 from backlit import Tensor
+from backlit._operators.declare import composite
 from backlit._table.attention import widened
 from backlit._table.expression import ops
 
@@ -60,6 +61,8 @@ def batch_norm(
         least = "positive during training" if training else "non-negative"
         raise ValueError(f"batch_norm eps must be {least}, but got {eps}")
     _check_running(running_mean, running_var)
+    if input.shape == (0,):
+        return input.clone()
     out, mean, _, variance = ops._batch_norm(
         input, weight, bool(training), bias, eps, running_mean, running_var
     )
@@ -107,6 +110,14 @@ def layer_norm(
     return ops._layer_norm(input, weight, normalized_shape, bias, eps)[0]
 
 
+@composite(grad_fn="NativeGroupNormBackward0")
+def _group_norm_channels_last(
+    input: Tensor, weight: Tensor | None, groups: int, bias: Tensor | None, eps: float
+) -> Tensor:
+    out = ops._group_norm(input, weight, groups, bias, eps)[0]
+    return backlit.empty_like(input).copy_(out)
+
+
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -120,6 +131,8 @@ def group_norm(
             f"Expected more than 1 value per channel when training, got input size {input.shape} "
             f"for {num_groups} groups"
         )
+    if input.ndim > 3 and not input.is_contiguous() and input.movedim(1, -1).is_contiguous():
+        return _group_norm_channels_last(input, weight, num_groups, bias, eps)
     return ops._group_norm(input, weight, num_groups, bias, eps)[0]
 
 
