@@ -67,7 +67,7 @@ def _orthogonalised(matrix: Tensor, group: Group) -> Tensor:
         return _orthogonalised(matrix.T, group).T
     linear, cubic, quintic = group["ns_coefficients"]
     matrix = matrix.bfloat16()
-    matrix = matrix / matrix.norm().clamp(min=group["eps"])
+    matrix = matrix / matrix.float().square().sum().sqrt().bfloat16().clamp(min=group["eps"])
     for _ in range(group["ns_steps"]):
         gram = matrix @ matrix.T
         polynomial = backlit.addmm(gram, gram, gram, beta=cubic, alpha=quintic)

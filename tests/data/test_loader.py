@@ -1,0 +1,152 @@
+"""Datasets and loaders, above all how workers behave when something goes wrong."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import backlit
+from backlit.utils import data
+
+
+class Faulty(data.Dataset):
+    """Sample 2 calls `fault`."""
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        return self.fault() if index == 2 else index
+
+
+def rows(count=10):
+    return data.TensorDataset(backlit.arange(2.0 * count).view(count, 2), backlit.arange(count))
+
+
+def listed(loader):
+    return [[field.tolist() for field in batch] for batch in loader]
+
+
+@pytest.fixture(autouse=True)
+def no_worker_is_left():
+    yield
+    gc.collect()
+    assert not multiprocessing.active_children()
+
+
+def test_gathering_rows_equals_collating_them():
+    dataset = data.Subset(data.Subset(rows(), [9, 1, 4, 4, 7, 0]), range(5, 0, -1))
+    slow = data.DataLoader(dataset, 2, collate_fn=lambda samples: data.default_collate(samples))
+    assert listed(data.DataLoader(dataset, 2)) == listed(slow)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_keep_the_order(start):
+    loader = data.DataLoader(rows(), 3, num_workers=2, multiprocessing_context=start)
+    assert listed(loader) == listed(data.DataLoader(rows(), 3))
+
+
+def test_out_of_order_delivers_everything():
+    loader = data.DataLoader(range(20), 3, num_workers=2, in_order=False)
+    assert sorted(backlit.cat(list(loader)).tolist()) == list(range(20))
+
+
+def test_large_requests_and_batches_do_not_deadlock():
+    batches = list(data.DataLoader(rows(400_000), 100_000, num_workers=1))
+    assert [labels[-1].item() for _, labels in batches] == [99_999, 199_999, 299_999, 399_999]
+
+
+def test_a_row_travels_without_its_dataset():
+    row, _ = next(iter(data.DataLoader(rows(1000), None, num_workers=1)))
+    assert row.untyped_storage().nbytes() == 8
+
+
+def test_persistent_workers_start_afresh_after_a_break():
+    loader = data.DataLoader(rows(), 2, num_workers=2, persistent_workers=True)
+    next(iter(loader))
+    workers = set(multiprocessing.active_children())
+    assert listed(loader) == listed(data.DataLoader(rows(), 2))
+    assert set(multiprocessing.active_children()) == workers
+
+
+def test_exception_keeps_its_type_and_the_epoch_goes_on():
+    batches = iter(data.DataLoader(Faulty(lambda: {}["label"]), None, num_workers=2))
+    assert [next(batches), next(batches)] == [0, 1]
+    with pytest.raises(KeyError, match=r"(?s)worker process 0\.\n.*in __getitem__.*'label'"):
+        next(batches)
+    assert list(batches) == [3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        (lambda: os._exit(7), RuntimeError, "exited unexpectedly with status 7"),
+        (lambda: signal.raise_signal(signal.SIGKILL), RuntimeError, "on signal 9"),
+        (lambda: (n for n in ()), TypeError, "cannot pickle 'generator'"),
+        (lambda: backlit.ones(1, requires_grad=True) * 2, RuntimeError, "detach"),
+        (lambda: b"\xff".decode(), RuntimeError, "Caught UnicodeDecodeError"),
+    ],
+)
+def test_failing_worker_gives_an_error(fault, error, message):
+    with pytest.raises(error, match=message):
+        list(data.DataLoader(Faulty(fault), None, num_workers=2))
+
+
+def test_stuck_worker_times_out_and_is_ended():
+    with pytest.raises(RuntimeError, match="timed out"):
+        list(data.DataLoader(Faulty(lambda: time.sleep(600)), num_workers=1, timeout=0.2))
+
+
+def test_busy_workers_do_not_outlive_a_killed_parent():
+    program = """if True:
+        import os, time
+        from backlit.utils.data import DataLoader
+        def stall(worker):
+            os.write(1, b"started\\n")
+            time.sleep(600)
+        options = {"worker_init_fn": stall, "multiprocessing_context": "fork"}
+        list(DataLoader(range(9), num_workers=2, **options))
+    """
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as parent:
+        assert [parent.stdout.readline() for _ in range(2)] == [b"started\n"] * 2
+        parent.kill()
+        assert parent.communicate(timeout=60)[0] == b""  # the workers hold the pipe until they end
+
+
+def test_joined_datasets():
+    joined = data.ConcatDataset([range(2), [], range(10, 13)])
+    assert list(joined) == [0, 1, 10, 11, 12] and joined[-3] == 10
+    stacked = data.StackDataset(a=range(3), b="xyz")
+    assert next(iter(data.DataLoader(stacked, 2)))["b"] == ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 0},
+        {"num_workers": -1},
+        {"shuffle": True, "sampler": [0]},
+        {"batch_sampler": [[0]], "drop_last": True},
+        {"persistent_workers": True},
+        {"batch_size": None, "drop_last": True},
+    ],
+    ids=str,
+)
+def test_contradictory_options(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        data.DataLoader(range(3), **options)
+
+
+def test_samples_that_cannot_be_collated():
+    with pytest.raises(RuntimeError, match="lengths include 1 and 2"):
+        data.default_collate([[1], [1, 2]])
+    with pytest.raises(TypeError, match="NoneType"):
+        data.default_collate([None])
