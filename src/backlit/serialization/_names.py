@@ -3,6 +3,7 @@
 A checkpoint always says `torch`, whoever wrote it, and is read without importing PyTorch.
 """
 
+import contextlib
 import importlib
 from collections.abc import Iterator
 
@@ -38,8 +39,9 @@ def saved_name(value: object, name: str) -> tuple[str, str] | None:
     if module.partition(".")[0] != "backlit":
         return None
     for home in _homes(module):
-        if getattr(importlib.import_module(home), name, None) is value:
-            return saved_module(home), name
+        with contextlib.suppress(ModuleNotFoundError):
+            if getattr(importlib.import_module(home), name, None) is value:
+                return saved_module(home), name
     return None
 
 
