@@ -1,20 +1,11 @@
 #include "dispatch/call.h"
 
+#include "dispatch/overrides.h"
 #include "dispatch/parser.h"
-#include "dispatch/thread_state.h"
 #include "support/error.h"
 
 namespace backlit {
 namespace {
-
-// Calls a hook with the function and the call's arguments, as a tuple and a dict.
-Ref hand_over(const char* name, const PyObject& function, PyObject* const* args, int count,
-              PyObject* keywords) {
-  const Ref by_name = steal(PyDict_New());
-  for (int k = 0; keywords && k < PyTuple_GET_SIZE(keywords); ++k)
-    succeeded(PyDict_SetItem(by_name, PyTuple_GET_ITEM(keywords, k), args[count + k]));
-  return hook(name, function, Args{args, count}.to_tuple(), by_name);
-}
 
 Ref run(const Operator& op, const ParsedCall& call) {
   Ref result = call.out ? hook("write_out", op, call.args().to_tuple(), call.out)
@@ -23,7 +14,35 @@ Ref run(const Operator& op, const ParsedCall& call) {
   return result;
 }
 
+inline Ref try_overloads(const char* override_hook, const Function& function, PyObject* const* args,
+                         int count, PyObject* keywords) {
+  if (in_override_mode()) [[unlikely]]
+    return hand_over(override_hook, function, args, count, keywords);
+  for (const Operator* op : function.overloads) {
+    ParsedCall call;
+    if (!call.parse(*op, args, count, keywords)) continue;
+    if (call.saw_subclass) {
+      bool overridden = false;
+      for_each_tensor(*op, call.args(), [&](Tensor& t) { overridden |= has_override(&t); });
+      if (overridden) return hand_over(override_hook, function, args, count, keywords);
+    }
+    return run(*op, call);
+  }
+  // An object of another class can stand in for a tensor.
+  if (std::any_of(args, args + count, has_override))
+    return hand_over(override_hook, function, args, count, keywords);
+  return nullptr;
+}
+
 }  // namespace
+
+Ref hand_over(const char* name, const PyObject& function, PyObject* const* args, int count,
+              PyObject* keywords) {
+  const Ref by_name = steal(PyDict_New());
+  for (int k = 0; keywords && k < PyTuple_GET_SIZE(keywords); ++k)
+    succeeded(PyDict_SetItem(by_name, PyTuple_GET_ITEM(keywords, k), args[count + k]));
+  return hook(name, function, Args{args, count}.to_tuple(), by_name);
+}
 
 bool has_override(PyObject* tensor) {
   if (Py_TYPE(tensor) == tensor_type || !thread_state.overrides_enabled) return false;
@@ -33,18 +52,9 @@ bool has_override(PyObject* tensor) {
   return found && found != disabled;
 }
 
+// Python's operators and the methods come this way, and an override sees them as `Tensor.name`.
 Ref try_call(const Function& function, PyObject* const* args, int count, PyObject* keywords) {
-  for (const Operator* op : function.overloads) {
-    ParsedCall call;
-    if (!call.parse(*op, args, count, keywords)) continue;
-    if (call.saw_subclass) {
-      bool overridden = false;
-      for_each_tensor(*op, call.args(), [&](Tensor& t) { overridden |= has_override(&t); });
-      if (overridden) return hand_over("call_override", function, args, count, keywords);
-    }
-    return run(*op, call);
-  }
-  return nullptr;
+  return try_overloads("call_override_as_method", function, args, count, keywords);
 }
 
 Ref call_function(const Function& function, const Ref* args, int count, PyObject* keywords) {
@@ -58,7 +68,7 @@ PyObject* call_from_python(PyObject* self, PyObject* const* args, size_t flagged
   return guarded([&] {
     const Function& function = *static_cast<Function*>(self);
     const int count = PyVectorcall_NARGS(flagged_count);
-    Ref result = try_call(function, args, count, keywords);
+    Ref result = try_overloads("call_override", function, args, count, keywords);
     return result ? result : hand_over("no_overload", function, args, count, keywords);
   });
 }

@@ -64,6 +64,7 @@ Ref run_kernel(const Operator& op, Args args, bool off_host) {
   if (!out) [[unlikely]]
     return run_in_python(op, args);
   if (!op.kernel.compute) return out;
+  if (op.creates) off_host = false;  // Its model may be on another device than its result.
   if (!op.formula)
     for_each_output(out, [&](const Tensor& tensor, int) { off_host |= !tensor.on_host(); });
   if (off_host) [[unlikely]] {

@@ -59,5 +59,6 @@ void bind_table(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_autograd(nb::module_& module);
 void bind_members(nb::module_& module);
+void bind_overrides(nb::module_& module);
 
 }  // namespace backlit

@@ -1,4 +1,5 @@
 // The classes of operators: `Operator` is one overload, and `Function` a public name.
+#include "dispatch/call.h"
 #include "dispatch/parser.h"
 #include "dispatch/registry.h"
 #include "python/properties.h"
@@ -6,9 +7,6 @@
 
 namespace backlit {
 namespace {
-
-constexpr unsigned long kCallable =
-    Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE;
 
 PyObject* record(PyObject* self, PyObject* arguments) {
   return guarded([&] {
@@ -28,10 +26,6 @@ Ref overloads_of(Function& function) {
       SmallVector<const Operator*, 4>(overloads.data(), overloads.data() + overloads.size()));
 }
 
-PyObject* bind_to_instance(PyObject* self, PyObject* instance, PyObject*) {
-  return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
 // A Function as an attribute of Tensor. A Function itself must not bind, or `act = backlit.relu`
 // in a class body would take `self`.
 struct Method : PyObject {
@@ -40,7 +34,11 @@ struct Method : PyObject {
 };
 
 PyObject* call_as_method(PyObject* self, PyObject* const* args, size_t count, PyObject* keywords) {
-  return call_from_python(static_cast<Method*>(self)->function, args, count, keywords);
+  return guarded([&] {
+    auto* function = static_cast<Function*>(static_cast<Method*>(self)->function);
+    Ref result = try_call(*function, args, PyVectorcall_NARGS(count), keywords);
+    return result ? result : steal(call_from_python(function, args, count, keywords));
+  });
 }
 
 PyObject* attribute_of_function(PyObject* self, PyObject* name) {

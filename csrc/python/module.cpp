@@ -65,6 +65,7 @@ void bind_core(nb::module_& module) {
   bind_memory(module);
   bind_autograd(module);
   bind_members(module);
+  bind_overrides(module);
 }
 
 }  // namespace

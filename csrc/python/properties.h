@@ -57,6 +57,13 @@ PyMethodDef method(const char* name, const char* doc = nullptr) {
 
 inline PyObject* unless_none(PyObject* value) { return value == Py_None ? nullptr : value; }
 
+constexpr unsigned long kCallable =
+    Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE;
+
+inline PyObject* bind_to_instance(PyObject* self, PyObject* instance, PyObject*) {
+  return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
 inline PyTypeObject* make_type(const char* name, int size, unsigned long flags,
                                PyType_Slot* slots) {
   PyType_Spec spec = {name, size, 0, static_cast<unsigned>(Py_TPFLAGS_DEFAULT | flags), slots};

@@ -1,5 +1,6 @@
 // tensor[index] and tensor[index] = value, as operators.
 #include "dispatch/call.h"
+#include "dispatch/overrides.h"
 #include "python/slots.h"
 #include "support/error.h"
 #include "tensor/scalar.h"
@@ -115,11 +116,19 @@ void assign(const Subscript& target, PyObject* given) {
   call<"copy_">(view, value->shape == view.shape ? value : call<"expand">(value, view.shape));
 }
 
+bool index_overrides(PyObject* index) {
+  const auto overrides = [](PyObject* item) {
+    return !PyLong_CheckExact(item) && !PySlice_Check(item) && has_override(item);
+  };
+  return PyTuple_Check(index) ? std::ranges::any_of(items_of(index), overrides) : overrides(index);
+}
+
 }  // namespace
 
 PyObject* get_subscript(PyObject* self, PyObject* index) {
   return guarded([&]() -> Ref {
-    if (has_override(self)) return hook("call_method_override", "__getitem__", self, index);
+    if (in_override_mode() || has_override(self) || index_overrides(index))
+      return hook("call_method_override", "__getitem__", self, index);
     const Subscript subscript(as_tensor(self), index);
     if (subscript.tensors.empty())
       return subscript.view == self ? call<"_alias">(self) : subscript.view;
@@ -133,7 +142,7 @@ PyObject* get_subscript(PyObject* self, PyObject* index) {
 int set_subscript(PyObject* self, PyObject* index, PyObject* value) {
   return guarded(-1, [&] {
     if (!value) fail_as(PyExc_TypeError, "Tensor does not support deleting items");
-    if (has_override(self)) {
+    if (in_override_mode() || has_override(self) || has_override(value) || index_overrides(index)) {
       hook("call_method_override", "__setitem__", self, index, value);
     } else {
       assign(Subscript(as_tensor(self), index), value);

@@ -86,6 +86,7 @@ void set_grad(Tensor& tensor, PyObject* value) {
 }
 
 Ref get_data(Tensor& tensor) {
+  if (has_override(&tensor)) return hook("read_overridden", "data", tensor);
   TensorRef data = call<"detach">(tensor);
   data->version = new Version;
   return data;

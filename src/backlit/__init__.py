@@ -4,7 +4,7 @@ import importlib as _importlib
 from math import e, inf, nan, pi
 from typing import Any as _Any
 
-from . import _operators, autograd
+from . import _left_out, _operators, _types, autograd
 from ._core import Tensor
 from ._operators.legacy import tensor_types as _tensor_types
 from ._types import (
@@ -27,7 +27,6 @@ from ._types import (
     layout,
     memory_format,
     preserve_format,
-    sparse_coo,
     strided,
     uint8,
 )
@@ -75,6 +74,7 @@ _LAZY = {
             *("BFloat16", "Float", "Double", "ComplexFloat", "ComplexDouble"),
         )
     },
+    **dict.fromkeys(_left_out.FUNCTIONS, "_left_out"),
     "set_printoptions": "_operators.printing",
 }
 
@@ -97,3 +97,4 @@ def __dir__() -> list[str]:
 
 
 globals().update(_operators.FUNCTIONS, **_tensor_types("cpu"))
+globals().update(_types.MISSING_DTYPES, **_types.MISSING_LAYOUTS)

@@ -32,7 +32,7 @@ class dtype(_Constant):
         self.name, self.itemsize = name, itemsize
         self.is_floating_point = "float" in name
         self.is_complex = "complex" in name
-        self.is_signed = name not in ("bool", "uint8")
+        self.is_signed = name != "bool" and "uint" not in name
 
     def to_real(self) -> dtype:
         """Return the type of a complex type's parts; any other is its own."""
@@ -59,6 +59,26 @@ DTYPES = (
 )
 
 
+# PyTorch's other dtypes. Libraries name them in tables; no tensor can have one.
+MISSING_DTYPES = {
+    name: dtype(name, itemsize)
+    for itemsize, names in (
+        (1, "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"),
+        (1, "qint8 quint8 quint4x2"),
+        (2, "uint16"),
+        (4, "uint32 qint32 complex32"),
+        (8, "uint64"),
+    )
+    for name in names.split()
+}
+
+
+def refuse_missing_dtype(value: Any) -> None:
+    """Raise if the value is one of the dtypes that no tensor can have."""
+    if isinstance(value, dtype) and value not in DTYPES:
+        raise NotImplementedError(f"backlit has no tensors of dtype {value}")
+
+
 class memory_format(_Constant):
     """An order of dimensions in memory."""
 
@@ -78,7 +98,10 @@ class layout(_Constant):
 
 
 strided = layout("strided")
-sparse_coo = layout("sparse_coo")
+MISSING_LAYOUTS = {
+    name: layout(name)
+    for name in ("sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc", "jagged")
+}
 
 _DEVICE_TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia")
 
@@ -100,6 +123,7 @@ class device:
         elif isinstance(type, int):
             type, index = "cuda", type
         elif not isinstance(type, str):
+            refuse_missing_dtype(type)  # `to` tries what is no dtype of its own as a device.
             raise TypeError(f"a device is a string, an index or a device, but got {type!r}")
         name, colon, number = type.partition(":")
         if name not in _DEVICE_TYPES:

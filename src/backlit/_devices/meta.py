@@ -11,6 +11,7 @@ from .._types import device
 from .backends import tensors_in
 
 META = device("meta")
+_SHAPED_BY_VALUES = ("bincount", "nonzero", "unique")
 
 
 def canonical(wanted: device) -> device:
@@ -37,6 +38,11 @@ def host_copy(tensor: Tensor) -> NoReturn:
 def run_library(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Learn the results' shapes by running the kernel on stand-ins."""
     from . import host
+
+    if kernel.__name__.startswith(_SHAPED_BY_VALUES):
+        raise NotImplementedError(
+            f"the shape that {kernel.__name__} gives depends on values, and meta tensors have none"
+        )
 
     def stand_in(tensor: Tensor) -> Any:
         values = host.np.zeros(tensor.shape, host.NUMPY_TYPES[tensor.dtype])

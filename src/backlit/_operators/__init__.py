@@ -29,13 +29,16 @@ _FAMILIES = (
     "padding",
     "products",
     "protocols",
+    "queries",
     "rearranging",
     "resizing",
     "sampling",
     "scattering",
+    "sequences",
     "shapes",
     "stacking",
     "storages",
+    "view_copies",
 )
 
 

@@ -82,6 +82,34 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
     return ops._unsafe_view(pairs, pairs.shape)
 
 
+@composite(method=False, grad_fn="PolarBackward0")
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """Make complex numbers from their magnitudes and angles."""
+    if abs.dtype is not angle.dtype or not abs.is_floating_point():
+        raise RuntimeError(
+            f"Expected both inputs to be floats of one dtype, not {abs.dtype} and {angle.dtype}"
+        )
+    return _complex(abs * angle.cos(), abs * angle.sin())
+
+
+@composite(grad_fn="ConjPhysicalBackward0", in_place=True)
+def conj_physical(input: Tensor) -> Tensor:
+    """Return the complex conjugates; the same as `conj`, which is never lazy here."""
+    return input.conj()
+
+
+@composite(aliases=["resolve_neg"])
+def resolve_conj(input: Tensor) -> Tensor:
+    """Return the tensor itself, since no conjugation or negation is ever left pending."""
+    return input
+
+
+@composite(aliases=["is_neg"])
+def is_conj(input: Tensor) -> bool:
+    """Return False, since no conjugation or negation is ever left pending."""
+    return False
+
+
 @composite()
 def equal(input: Tensor, other: Tensor) -> bool:
     """Say whether two tensors have the same shape and elements."""

@@ -169,17 +169,19 @@ def composite(
 
 def variadic(body: Body) -> Body:
     """Publish a plain Python function, for a signature with `*args` that the parser cannot read."""
-    FUNCTIONS[body.__name__] = body  # type: ignore[assignment]
+    FUNCTIONS[body.__name__] = _core.overridable(body)
     return body
 
 
 def method(body: Body) -> Body:
     """Add a plain Python function to `Tensor`, under its own name."""
     body.__qualname__ = f"Tensor.{body.__name__}"
-    setattr(Tensor, body.__name__, body)
+    setattr(Tensor, body.__name__, _core.overridable(body))
     return body
 
 
 def attribute(body: Callable[[Tensor], Any]) -> None:
     """Add a read-only property to `Tensor`, under the function's name."""
-    setattr(Tensor, body.__name__, property(body))
+    getter = _core.overridable(body)
+    setattr(Tensor, body.__name__, property(getter))
+    getter.shown_to_overrides = getattr(Tensor, body.__name__).__get__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from .. import _core, _types
@@ -9,6 +10,7 @@ from .._devices.backends import resolve_device
 from .declare import Device, DType, composite
 from .legacy import read_tensor_type
 
+_hints: dict[str, Any] = {"matmul_precision": "highest", "interop_threads": 1}
 _earlier_devices: list[_types.device] = []
 _determinism = {"mode": False, "warn_only": False}
 
@@ -77,6 +79,41 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """Return the `warn_only` last given to `use_deterministic_algorithms`."""
     return _determinism["warn_only"]
+
+
+@composite()
+def set_float32_matmul_precision(precision: str) -> None:
+    """Allow rougher float32 products where they are quicker. The CPU's are always "highest"."""
+    if precision not in ("highest", "high", "medium"):
+        warnings.warn(f"{precision!r} is not 'highest', 'high' or 'medium'", stacklevel=2)
+    else:
+        _hints["matmul_precision"] = precision
+
+
+@composite()
+def get_float32_matmul_precision() -> str:
+    """Return what was last given to `set_float32_matmul_precision`."""
+    return _hints["matmul_precision"]
+
+
+@composite()
+def set_num_interop_threads(count: int) -> None:
+    """Note how many operators may run side by side. backlit starts no threads to do that."""
+    if count <= 0:
+        raise RuntimeError(f"set_num_interop_threads expects a positive integer, not {count}")
+    _hints["interop_threads"] = count
+
+
+@composite()
+def get_num_interop_threads() -> int:
+    """Return what was last given to `set_num_interop_threads`."""
+    return _hints["interop_threads"]
+
+
+@composite()
+def set_flush_denormal(mode: bool) -> bool:
+    """Return False, which says that denormal numbers cannot be flushed to zero."""
+    return False
 
 
 def _enter_device(self: _types.device) -> _types.device:

@@ -11,7 +11,7 @@ from .._table.rearranging import wrap_dims
 from .._types import int64
 from .declare import Device, DType, Number, Tensor, Tensors, composite, variadic
 from .factories import finish
-from .rearranging import check_ndim, packed_copy
+from .rearranging import check_ndim
 
 
 def _against_diagonal(
@@ -65,18 +65,12 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return ops._unsafe_view(matrices, shape)
 
 
-@composite(grad_fn="DiagonalBackward0_copy", method=False)
-def diagonal_copy(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """Return a copy of what `diagonal` views."""
-    return packed_copy(input.diagonal(offset, dim1, dim2))
-
-
 @composite()
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """Copy a diagonal out of a matrix, or make the matrix that has a vector as its diagonal."""
     if input.ndim not in (1, 2):
         raise RuntimeError(f"diag(): Supports 1D or 2D tensors. Got {input.ndim}D")
-    return (diag_embed if input.ndim == 1 else diagonal_copy)(input, diagonal)
+    return (diag_embed if input.ndim == 1 else ops.diagonal_copy)(input, diagonal)
 
 
 @composite()
@@ -106,6 +100,16 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
             line = line.diagonal()
         line.fill_(fill_value)
     return input
+
+
+@composite(method=False)
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """Return the matrix whose columns are the first `N` powers of a vector, highest first."""
+    count = x.numel() if N is None else N
+    if x.ndim != 1 or count < 0:
+        raise RuntimeError(f"vander needs a vector and N >= 0, but got {list(x.shape)} and {N}")
+    powers = x.unsqueeze(1) ** ops.arange(count, device=x.device)
+    return powers if increasing else powers.flip(1)
 
 
 @composite(grad_fn="BlockDiagBackward0")

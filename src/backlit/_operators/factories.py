@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _core
 from .._types import int64, strided
-from .declare import Device, DType, Ints, MemoryFormat, Number, Tensor, composite
+from .declare import Device, DType, Ints, MemoryFormat, Number, Operand, Tensor, composite
 from .formats import strides_in_format
 
 _new = _core.function("_new")
@@ -194,8 +194,8 @@ def arange(
 
 @composite()
 def linspace(
-    start: Number,
-    end: Number,
+    start: Operand,
+    end: Operand,
     steps: int,
     *,
     dtype: DType | None = None,
@@ -207,6 +207,9 @@ def linspace(
     """Return `steps` evenly spaced values from `start` to `end`, both included."""
     if steps < 0:
         raise RuntimeError(f"number of steps must be non-negative, but got {steps}")
+    if any(isinstance(bound, Tensor) and bound.ndim for bound in (start, end)):
+        raise RuntimeError("linspace only supports 0-dimensional start and end tensors")
+    start, end = (bound.item() if isinstance(bound, Tensor) else bound for bound in (start, end))
     dtype = dtype or _core.result_type((start, end, 1.0))
     counts, step = arange(steps, dtype=float, device=device), (end - start) / max(steps - 1, 1)  # type: ignore[arg-type]
     # Measuring from the nearer end makes both ends exact.

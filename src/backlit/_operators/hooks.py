@@ -12,7 +12,8 @@ _HOMES = {
     "_operators.conversion": "nested_item plain_number",
     "_operators.generator": "generator_state",
     "_operators.legacy": "construct",
-    "_operators.overrides": "call_method_override call_override no_override",
+    "_operators.overrides": "call_method_override call_override call_override_as_method "
+    "no_override read_overridden",
     "_operators.reflection": "documentation no_overload reduce_function signature_of "
     "unsupported_dtype",
     "_operators.user_code": "is_user_code",

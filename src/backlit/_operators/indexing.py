@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import warnings
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from .. import _core
 from .._table.expression import ops
 from .._types import CPU, bool_, int64, uint8
 from .conversion import tensor
-from .declare import Indices, Tensor, composite
+from .declare import Indices, Ints, Tensor, composite
 
 
 def index_item(item: Any) -> Any:
@@ -125,6 +126,31 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if as_tuple:
         return ops._nonzero(input if input.ndim else input.unsqueeze(0)).unbind(1)
     return ops._nonzero(input)
+
+
+@composite()
+def argwhere(input: Tensor) -> Tensor:
+    """Return a row of indices for each element that is not zero."""
+    return ops._nonzero(input)
+
+
+@composite()
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """Do as `nonzero` does, with the rows cut or padded to `size`."""
+    if size < 0:
+        raise RuntimeError(f"nonzero_static: 'size' must be non-negative, but got {size}")
+    found = ops._nonzero(input)[:size]
+    return ops.cat([found, found.new_full((size - len(found), input.ndim), fill_value)])
+
+
+@composite(method=False)
+def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
+    """Turn places in a flattened tensor of this shape into an index for each dimension."""
+    if indices.is_floating_point() or indices.is_complex() or indices.dtype is bool_:
+        raise TypeError(f"expected 'indices' to be integer dtype, but got {indices.dtype}")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"'shape' cannot have negative values, but got {shape}")
+    return tuple(indices.long() // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape))
 
 
 @composite(name="where", method=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from _thread import _local
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -40,10 +41,42 @@ def overriders(values: Iterable[Any]) -> list[Any]:
     return found
 
 
-def call_override(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Offer a call to each overriding argument in turn."""
-    candidates = overriders((*args, *keywords.values()))
+class _Modes(_local):
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+
+
+_modes = _Modes()
+
+
+def push_mode(mode: Any) -> None:
+    """Send this thread's calls to `mode.__torch_function__` first."""
+    _modes.stack.append(mode)
+    _core.set_active_modes(len(_modes.stack))
+
+
+def pop_mode() -> Any:
+    """Undo `push_mode`, and return the mode."""
+    _core.set_active_modes(len(_modes.stack) - 1)
+    return _modes.stack.pop()
+
+
+def in_mode() -> bool:
+    """Say whether a mode would see a call that was made now."""
+    return bool(_modes.stack) and _core.get_overrides_enabled()
+
+
+def offer(function: Any, candidates: list[Any], args: Any, keywords: dict[str, Any]) -> Any:
+    """Offer a call to the innermost mode, and then to each candidate in turn."""
     types = tuple(map(type, candidates))
+    if in_mode():
+        mode = pop_mode()
+        try:
+            result = mode.__torch_function__(function, types, args, keywords)
+        finally:
+            push_mode(mode)
+        if result is not NotImplemented:
+            return result
     for candidate in candidates:
         result = candidate.__torch_function__(function, types, args, keywords)
         if result is not NotImplemented:
@@ -54,9 +87,27 @@ def call_override(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     )
 
 
+def call_override(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Offer a call to the arguments that override."""
+    function = getattr(function, "shown_to_overrides", function)
+    return offer(function, overriders((*args, *keywords.values())), args, keywords)
+
+
+def call_override_as_method(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Do the same for an operator that was called as a method, or by one of Python's symbols."""
+    method = getattr(Tensor, function.__name__, None)
+    same = getattr(method, "key", None) == function.key
+    return call_override(method if same else function, args, keywords)
+
+
 def call_method_override(name: str, *args: Any) -> Any:
     """Do the same for a special method."""
     return call_override(getattr(Tensor, name), args, {})
+
+
+def read_overridden(name: str, tensor: Tensor) -> Any:
+    """Do the same for reading a property."""
+    return call_override(getattr(Tensor, name).__get__, (tensor,), {})
 
 
 def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
@@ -91,6 +142,11 @@ def _keep_subclass(
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     """Return a leaf of class `cls` that shares the memory of `data`."""
+    if hasattr(cls, "__torch_dispatch__"):
+        raise NotImplementedError(
+            f"{cls.__name__} defines __torch_dispatch__, which backlit does not have. "
+            "It does honour __torch_function__."
+        )
     if not isinstance(data, Tensor):
         raise TypeError(f"{cls.__name__} needs a Tensor, but got {type(data).__name__}")
     with WithoutOverrides():

@@ -1,14 +1,13 @@
-"""How a tensor behaves as a Python object, and the simple facts it tells about itself."""
+"""How a tensor behaves as a Python object."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core
-from .._types import strided
-from .declare import Tensor, attribute, composite, method
+from .declare import Tensor, method
 
 
 @method
@@ -25,11 +24,14 @@ def __format__(self: Tensor, spec: str) -> str:
     return object.__format__(self, spec)
 
 
-@method
-def __iter__(self: Tensor) -> Iterator[Tensor]:
+def _rows(self: Tensor) -> Iterator[Tensor]:
     if self.ndim == 0:
         raise TypeError("iteration over a 0-d tensor")
     return iter(self.unbind(0))
+
+
+# Not through `method`: an override must see `unbind`, since it cannot look inside an iterator.
+Tensor.__iter__ = _rows  # type: ignore[method-assign]
 
 
 @method
@@ -70,70 +72,24 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     return twin
 
 
-@attribute
-def layout(self: Tensor) -> Any:
-    """How the elements are stored: always `strided`."""
-    return strided
-
-
-@attribute
-def itemsize(self: Tensor) -> int:
-    """The number of bytes in one element."""
-    return self.element_size()
-
-
-@attribute
-def nbytes(self: Tensor) -> int:
-    """The number of bytes in all the elements."""
-    return self.numel() * self.element_size()
-
-
-for _kind in "cpu", "cuda", "meta", "mps", "xpu":
-    setattr(
-        Tensor,
-        f"is_{_kind}",
-        property(
-            lambda self, kind=_kind: self.device.type == kind, doc=f"Whether it is on {_kind}."
-        ),
-    )
-for _name, _value in (
-    *((f"is_{form}", False) for form in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn")),
-    ("ndimension", Tensor.dim),
-    ("nelement", Tensor.numel),
-):
-    setattr(Tensor, _name, _value)
+def _map_in_place(target: Tensor, function: Callable[..., Any], *others: Tensor) -> Tensor:
+    if any(t.requires_grad for t in (target, *others)):
+        raise RuntimeError(
+            "Can't apply a Python function to a tensor that requires grad: detach() it"
+        )
+    if not target.is_cpu:
+        raise TypeError(f"a Python function is only applied on the CPU, not on {target.device}")
+    columns = (t.expand(target.shape).reshape(-1).tolist() for t in (target, *others))
+    return target.copy_(target.new_tensor(list(map(function, *columns))).view(target.shape))
 
 
 @method
-def get_device(self: Tensor) -> int:
-    """Return the index of the tensor's device, or -1 if it has none."""
-    return -1 if self.device.index is None else self.device.index
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replace each element `x` with `callable(x)`, one by one in Python."""
+    return _map_in_place(self, callable)
 
 
 @method
-def _is_view(self: Tensor) -> bool:
-    return self._base is not None
-
-
-@composite(method=False)
-def is_tensor(obj: Any) -> bool:
-    """Say whether an object is a tensor."""
-    return isinstance(obj, Tensor)
-
-
-@composite(method=False)
-def numel(input: Tensor) -> int:
-    """Return the number of elements."""
-    return input.numel()
-
-
-@composite(method=False)
-def is_floating_point(input: Tensor) -> bool:
-    """Say whether a tensor holds real floats."""
-    return input.is_floating_point()
-
-
-@composite(method=False)
-def is_complex(input: Tensor) -> bool:
-    """Say whether a tensor holds complex numbers."""
-    return input.is_complex()
+def map_(self: Tensor, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
+    """Replace each element `x` with `callable(x, y)`, where `y` is the other tensor's."""
+    return _map_in_place(self, callable, tensor)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from .. import _core
 from .._core import Function, Operator, Tensor
 from .._table.signature import REQUIRED, format_parameters
+from .._types import refuse_missing_dtype
 from .overrides import call_override, overriders
 
 
@@ -61,6 +62,8 @@ def no_overload(function: Function, args: tuple[Any, ...], keywords: dict[str, A
     """Raise for a call that fits no overload, unless an argument takes the call over."""
     if _core.get_overrides_enabled() and overriders((*args, *keywords.values())):
         return call_override(function, args, keywords)
+    for value in (*args, *keywords.values()):
+        refuse_missing_dtype(value)
     if not function.overloads:
         raise NotImplementedError(f"backlit has no operator {function.key}")
     given = [*map(_describe, args), *(f"{k}={_describe(v)}" for k, v in keywords.items())]

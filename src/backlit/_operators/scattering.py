@@ -113,10 +113,6 @@ def _check_mask(name: str, mask: Tensor) -> None:
         raise RuntimeError(f"{name}: expected BoolTensor for mask, but got {mask.dtype}")
 
 
-def _put_flat(input: Tensor, index: Tensor, values: Tensor, add: bool) -> Tensor:
-    return ops._unsafe_view(ops._index_put(input.reshape(-1), (index,), values, add), input.shape)
-
-
 @composite(grad_fn="MaskedSelectBackward0")
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """Return as a vector the elements where the mask, which is broadcast, is true."""
@@ -131,13 +127,16 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     _check_mask("masked_scatter", mask)
     _check_same_dtype("masked_scatter", input, source)
     input, mask = broadcast_tensors(input, mask)
-    places = ops._nonzero(mask.reshape(-1)).squeeze(1)
-    if len(places) > source.numel():
+    # Counting from one, past a filler, gives every element something to read.
+    values = ops.cat((source.new_zeros(1), source.reshape(-1)))
+    try:
+        spread = ops._index(values, (mask.reshape(-1).cumsum(0).view(mask.shape),))
+    except IndexError:
         raise RuntimeError(
             f"Number of elements of source < number of ones in mask: {source.numel()} < "
-            f"{len(places)}"
-        )
-    return _put_flat(input, places, source.reshape(-1)[: len(places)], False)
+            f"{int(mask.sum())}"
+        ) from None
+    return ops.where(mask.contiguous(), spread, input.contiguous())
 
 
 @composite(grad_fn="TakeBackward0")
@@ -154,7 +153,8 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     _check_same_dtype("put", input, source)
     if index.numel() != source.numel():
         raise IndexError(f"put(): got {index.numel()} indices for {source.numel()} values")
-    return _put_flat(input, index.reshape(-1), source.reshape(-1), accumulate)
+    flat = ops._index_put(input.reshape(-1), (index.reshape(-1),), source.reshape(-1), accumulate)
+    return ops._unsafe_view(flat, input.shape)
 
 
 @composite()

@@ -1,7 +1,11 @@
 """TorchScript's decorators. Scripting is a speed hint here: the code runs as ordinary Python."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Final, TypeVar
+
+from backlit._left_out import member
+from backlit.jit import annotations
+from backlit.nn import Module
 
 T = TypeVar("T")
 
@@ -11,7 +15,7 @@ def script(obj: T) -> T:
     return obj
 
 
-export = unused = script_if_tracing = script
+export = unused = script_if_tracing = script_method = interface = script
 
 
 def ignore(drop: Any = False) -> Callable[..., Any]:
@@ -32,5 +36,9 @@ def is_scripting() -> bool:
 is_tracing = is_scripting
 
 
-def __getattr__(name: str) -> NoReturn:
-    raise AttributeError(f"jit.{name} is not built: backlit has no TorchScript compiler or format")
+class ScriptModule(Module):
+    """The base class of modules with `script_method`s, which are ordinary methods here."""
+
+
+def __getattr__(name: str) -> Any:
+    return member("jit", name, "TorchScript compiler or format")

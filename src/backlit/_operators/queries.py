@@ -1,0 +1,123 @@
+"""The simple facts that a tensor tells about itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._types import strided
+from .declare import Tensor, attribute, composite, method
+
+
+@attribute
+def layout(self: Tensor) -> Any:
+    """How the elements are stored: always `strided`."""
+    return strided
+
+
+@attribute
+def itemsize(self: Tensor) -> int:
+    """The number of bytes in one element."""
+    return self.element_size()
+
+
+@attribute
+def nbytes(self: Tensor) -> int:
+    """The number of bytes in all the elements."""
+    return self.numel() * self.element_size()
+
+
+for _kind in "cpu", "cuda", "meta", "mps", "xpu", "xla":
+    setattr(
+        Tensor,
+        f"is_{_kind}",
+        property(
+            lambda self, kind=_kind: self.device.type == kind, doc=f"Whether it is on {_kind}."
+        ),
+    )
+for _name, _value in (
+    *((f"is_{form}", False) for form in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn")),
+    ("ndimension", Tensor.dim),
+    ("nelement", Tensor.numel),
+):
+    setattr(Tensor, _name, _value)
+
+
+@composite()
+def get_device(input: Tensor) -> int:
+    """Return the index of the tensor's device, or -1 if it has none."""
+    return -1 if input.device.index is None else input.device.index
+
+
+@method
+def _is_view(self: Tensor) -> bool:
+    return self._base is not None
+
+
+@composite(method=False)
+def is_tensor(obj: Any) -> bool:
+    """Say whether an object is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+@composite(method=False)
+def numel(input: Tensor) -> int:
+    """Return the number of elements."""
+    return input.numel()
+
+
+@composite(method=False)
+def is_floating_point(input: Tensor) -> bool:
+    """Say whether a tensor holds real floats."""
+    return input.is_floating_point()
+
+
+@composite(method=False)
+def is_complex(input: Tensor) -> bool:
+    """Say whether a tensor holds complex numbers."""
+    return input.is_complex()
+
+
+@composite(method=False)
+def is_inference(input: Tensor) -> bool:
+    """Say whether inference mode made a tensor."""
+    return input.is_inference()
+
+
+@composite()
+def is_signed(input: Tensor) -> bool:
+    """Say whether the dtype has negative numbers."""
+    return input.dtype.is_signed
+
+
+@composite()
+def is_nonzero(input: Tensor) -> bool:
+    """Say whether the only element is not zero."""
+    return bool(input)
+
+
+@composite()
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Say whether two tensors have the same shape."""
+    return input.shape == other.shape
+
+
+@composite(function=False)
+def is_set_to(input: Tensor, tensor: Tensor) -> bool:
+    """Say whether two tensors view the same memory in the same way."""
+    first, second = (
+        (t._storage_id, t.storage_offset(), t.shape, t.stride()) for t in (input, tensor)
+    )
+    return first == second
+
+
+@composite(function=False)
+def dim_order(input: Tensor) -> tuple[int, ...]:
+    """Return the dimensions from the outermost in memory to the innermost."""
+    dims = range(input.ndim)
+    return tuple(dims if input.is_contiguous() else sorted(dims, key=lambda d: -input.stride(d)))
+
+
+@composite(function=False)
+def to_dense(input: Tensor) -> Tensor:
+    """Return the tensor itself, since every tensor is dense."""
+    return input

@@ -1,0 +1,79 @@
+"""The views' counterparts that share no memory, or no history, with their input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._table.entry import TABLE, Entry
+from .._table.expression import ops
+from .declare import Ints, Number, Tensor, composite, declare
+from .rearranging import packed_copy
+from .scattering import sliced
+
+
+def _declare_copy(view: Entry, node: str) -> None:
+    def copy(*args: Any) -> Any:
+        keywords = {p.name: a for p, a in zip(view.parameters, args, strict=True)}
+        views = getattr(ops, view.name)(**keywords)
+        return tuple(map(packed_copy, views)) if isinstance(views, tuple) else packed_copy(views)
+
+    name = view.name.lstrip("_")
+    doc = f"Return a contiguous copy of what `{name}` views."
+    fields = {"definition": copy, "composite": True, "method": name == "narrow"}
+    declare(Entry(f"{name}_copy", view.parameters, grad_fn=node, doc=doc, **fields))
+
+
+for _key in (
+    *("_alias", "as_strided", "diagonal", "expand", "permute", "select", "split"),
+    *("split_with_sizes", "squeeze", "squeeze.dim", "squeeze.dims", "t", "transpose", "unbind"),
+    *("unfold", "unsqueeze", "view", "view_as_complex", "view_as_real"),
+):
+    _declare_copy(TABLE[_key], f"{TABLE[_key].grad_fn}_copy")
+_declare_copy(TABLE["narrow"], "NarrowCopyBackward0")
+
+
+@composite(grad_fn="SliceBackward0_copy", method=False)
+def slice_copy(
+    input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """Return a contiguous copy of a slice along `dim`."""
+    return packed_copy(sliced(input, dim, start, end, step))
+
+
+@composite(grad_fn="FillBackward0", method=False, name="fill")
+def _fill_with_number(input: Tensor, value: Number) -> Tensor:
+    """Return a tensor like this one that holds `value` throughout."""
+    return input.clone().fill_(value)
+
+
+@composite(grad_fn="FillBackward1", method=False)
+def fill(input: Tensor, value: Tensor) -> Tensor:
+    return input.clone().fill_(value)
+
+
+@composite(method=False)
+def detach_(input: Tensor) -> Tensor:
+    """Drop a tensor's history, making it a leaf."""
+    return input.detach_()
+
+
+def _untracked(pieces: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(ops._unsafe_view(piece, piece.shape) for piece in pieces)
+
+
+@composite(grad_fn="UnsafeSplitBackward0")
+def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Do as `split` does, but let each piece be edited in place, unseen by the input's history."""
+    return _untracked(input.split(split_size, dim))
+
+
+@composite(grad_fn="UnsafeSplitWithSizesBackward0")
+def unsafe_split_with_sizes(input: Tensor, split_sizes: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Do the same for `split_with_sizes`."""
+    return _untracked(input.split_with_sizes(split_sizes, dim))
+
+
+@composite(grad_fn="UnsafeSplitBackward0")
+def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Do the same for `chunk`."""
+    return _untracked(input.chunk(chunks, dim))

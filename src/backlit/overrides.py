@@ -1,0 +1,86 @@
+"""Tools for classes and modes that take over calls with `__torch_function__`."""
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any, Self
+
+from . import _core
+from ._core import Tensor
+from ._operators.overrides import in_mode, offer, overriders, pop_mode, push_mode
+
+__all__ = [
+    "TorchFunctionMode",
+    "get_default_nowrap_functions",
+    "handle_torch_function",
+    "has_torch_function",
+    "has_torch_function_unary",
+    "has_torch_function_variadic",
+    "is_tensor_like",
+    "is_tensor_method_or_property",
+    "wrap_torch_function",
+]
+
+
+class TorchFunctionMode:
+    """Inside `with mode:`, this thread's calls go to `__torch_function__`, whatever they take."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __torch_function__")
+
+    def __enter__(self) -> Self:
+        push_mode(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pop_mode()
+
+
+def has_torch_function(relevant_args: Iterable[Any]) -> bool:
+    """Say whether one of these arguments, or a mode, would take a call over."""
+    return in_mode() or (_core.get_overrides_enabled() and bool(overriders(relevant_args)))
+
+
+def has_torch_function_variadic(*relevant_args: Any) -> bool:
+    """Do as `has_torch_function` does, for arguments given one by one."""
+    return has_torch_function(relevant_args)
+
+
+has_torch_function_unary = has_torch_function_variadic
+
+
+def handle_torch_function(
+    public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any
+) -> Any:
+    """Offer the call `public_api(*args, **kwargs)` to those of `relevant_args` that override."""
+    return offer(public_api, overriders(relevant_args), args, kwargs)
+
+
+def wrap_torch_function(dispatcher: Callable[..., Iterable[Any]]) -> Callable[..., Any]:
+    """Make a decorator that lets the arguments which `dispatcher` picks take a function over."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def overridable(*args: Any, **kwargs: Any) -> Any:
+            relevant = tuple(dispatcher(*args, **kwargs))
+            if has_torch_function(relevant):
+                return handle_torch_function(overridable, relevant, *args, **kwargs)
+            return function(*args, **kwargs)
+
+        return overridable
+
+    return decorate
+
+
+def is_tensor_like(inp: Any) -> bool:
+    """Say whether an object is a tensor, or has `__torch_function__`."""
+    return hasattr(inp, "__torch_function__")
+
+
+def is_tensor_method_or_property(func: Callable[..., Any]) -> bool:
+    """Say whether what `__torch_function__` was given belongs to `Tensor`."""
+    return func.__name__ == "__get__" or getattr(Tensor, func.__name__, None) is func
+
+
+def get_default_nowrap_functions() -> set[Callable[..., Any]]:
+    """Return the getters whose results a subclass should leave as they are."""
+    return {getattr(Tensor, name).__get__ for name in ("_base", "_grad", "grad")}

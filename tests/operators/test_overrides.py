@@ -1,0 +1,187 @@
+"""Subclasses, wrappers and modes, written as users write them."""
+
+import copy
+import inspect
+import pickle
+import threading
+
+import pytest
+
+import backlit
+import backlit.nn.functional as F
+from backlit import Tensor, nn
+from backlit.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
+
+
+class Plain(Tensor):
+    pass
+
+
+class Narrower(Plain):
+    pass
+
+
+class Unrelated(Tensor):
+    pass
+
+
+class Spy(Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        cls.seen.append(func)
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+class Tagged(Tensor):
+    def __new__(cls, data, tag):
+        return super().__new__(cls, data)
+
+    def __init__(self, data, tag):
+        self.tag = tag
+
+
+class Wrapper:
+    """No tensor, but it takes the place of one."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        def unwrap(value):
+            if isinstance(value, list | tuple):
+                return type(value)(map(unwrap, value))
+            return value.tensor if isinstance(value, cls) else value
+
+        return cls(func(*unwrap(args), **{k: unwrap(v) for k, v in (kwargs or {}).items()}))
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(self):
+        self.seen = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        self.seen.append(func)
+        return func(*args, **(kwargs or {}))
+
+
+def matrix(cls=Tensor):
+    return backlit.arange(4.0).view(2, 2).as_subclass(cls)
+
+
+SURVIVED = """
+x + 1; 1 - x; 2 / x; -x; x @ x; x > 1; matrix() * x; x[0]; x[:, [1]]; matrix()[x > 1]
+matrix()[x.long()[0], :]; x.T; x.mT; x.data; x.detach(); x.clone(); x.double(); x.sum(); x.new_zeros(2)
+x.max(0).values; x.split(1)[0]; next(iter(x)); backlit.cat([matrix(), x]); backlit.zeros_like(x)
+backlit.einsum("ij,jk", x, x); backlit.meshgrid(x[0], x[1], indexing="ij")[0]; x.tril(); x.flip(0)
+backlit.add(matrix(), other=x); F.relu(x); F.linear(matrix(), x); F.softmax(x, 0); F.pad(x, (1, 1))
+nn.Linear(2, 2)(x); nn.LayerNorm(2)(x); F.mse_loss(matrix(), x); copy.deepcopy(x); copy.copy(x)
+pickle.loads(pickle.dumps(x)); x.type(backlit.int64)
+"""
+
+
+@pytest.mark.parametrize("call", SURVIVED.strip().replace("\n", "; ").split("; "))
+def test_a_subclass_survives(call):
+    names = {"copy": copy, "pickle": pickle, "nn": nn, **globals()}
+    assert type(eval(call, {**names, "x": matrix(Plain)})) is Plain
+
+
+@pytest.mark.parametrize(
+    ("call", "func"),
+    [
+        (lambda x: backlit.add(x, 1), backlit.add),
+        (lambda x: x.add(1), Tensor.add),
+        (lambda x: x + 1, Tensor.add),
+        (lambda x: x.mul_(2), Tensor.mul_),
+        (lambda x: x[0], Tensor.__getitem__),
+        (lambda x: matrix().__setitem__(..., x), Tensor.__setitem__),
+        (lambda x: x.T, Tensor.T.__get__),
+        (lambda x: x.data, Tensor.data.__get__),
+        (lambda x: x.numpy(), Tensor.numpy),
+        (lambda x: x.roll(1), Tensor.roll),
+        (lambda x: backlit.stack([x, x]), backlit.stack),
+        (lambda x: backlit.einsum("ii", x), backlit.einsum),
+        (lambda x: F.linear(x, x), F.linear),
+        (lambda x: F.relu(x), F.relu),
+        (lambda x: F.dropout(input=x), F.dropout),
+        (repr, Tensor.__repr__),
+    ],
+)
+def test_an_override_sees_the_one_call_that_was_written(call, func):
+    x, Spy.seen = matrix(Spy), []
+    call(x)
+    assert Spy.seen == [func]
+
+
+def test_the_narrowest_class_wins_and_unrelated_ones_clash():
+    assert type(matrix(Plain) + matrix(Narrower)) is Narrower
+    with pytest.raises(TypeError, match="__torch_function__"):
+        backlit.add(matrix(Plain), matrix(Unrelated))
+
+
+def test_a_subclass_with_its_own_constructor_keeps_its_state():
+    x = Tagged([1.0, 2.0], "metres")
+    assert x.tolist() == [1, 2]
+    assert x.tag == copy.deepcopy(x).tag == pickle.loads(pickle.dumps(x)).tag == "metres"
+    assert repr(x) == "Tagged([1., 2.])"
+
+
+def test_gradients_flow_through_subclasses_and_are_plain():
+    leaf, own = matrix().requires_grad_(), matrix(Plain).requires_grad_()
+    (leaf.as_subclass(Plain).tril() * own).sum().backward()
+    assert leaf.grad.tolist() == own.grad.tolist() == [[0, 0], [2, 3]]
+    assert type(leaf.grad) is type(own.grad) is Tensor
+
+
+def test_an_edit_returns_the_same_object():
+    x = matrix(Plain)
+    assert x.add_(1) is x
+    assert x.index_fill_(0, backlit.tensor([0]), 0) is x
+    assert x.tolist() == [[0, 0], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        backlit.exp,
+        lambda x: matrix() + x,
+        lambda x: matrix().mul(x),
+        lambda x: backlit.cat([matrix(), x], dim=1),
+        lambda x: backlit.sum(input=x),
+        lambda x: backlit.einsum("ij->ji", x),
+        lambda x: F.linear(matrix(), x),
+        lambda x: F.softmax(x, dim=1),
+    ],
+)
+def test_a_wrapper_takes_calls_over(call):
+    assert call(Wrapper(matrix())).tensor.equal(call(matrix()))
+
+
+def test_a_library_function_can_offer_itself():
+    def double(x):
+        return handle_torch_function(double, (x,), x) if has_torch_function((x,)) else x * 2
+
+    assert double(Wrapper(matrix())).tensor.equal(double(matrix()))
+    assert not has_torch_function((nn.Parameter(matrix()), 1))
+
+
+def test_overrides_can_be_switched_off():
+    x = matrix(Plain)
+    with backlit._C.DisableTorchFunctionSubclass():
+        assert type(x + 1) is type(F.relu(x)) is type(x.data) is Tensor
+
+
+def test_modes_nest_see_factories_and_stay_in_their_thread():
+    with Recorder() as outer, Recorder() as inner:
+        F.relu(backlit.ones(2) * 2)[0]
+        other = threading.Thread(target=backlit.zeros, args=(2,))
+        other.start()
+        other.join()
+    backlit.ones(1)
+    assert outer.seen == inner.seen == [backlit.ones, Tensor.mul, F.relu, Tensor.__getitem__]
+
+
+def test_overridable_functions_still_look_like_functions():
+    assert list(inspect.signature(F.relu).parameters) == ["input", "inplace"]
+    assert F.relu.__name__ == "relu"
+    assert pickle.loads(pickle.dumps(F.relu)) is copy.deepcopy(F.relu) is F.relu
