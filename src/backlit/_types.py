@@ -1,4 +1,4 @@
-"""The small value types: dtypes, devices, sizes, layouts, and the records that the core hands out."""
+"""The small value types: dtypes, devices, sizes, layouts, and the core's records."""
 
 from __future__ import annotations
 

@@ -71,12 +71,12 @@ def matrix(cls=Tensor):
 
 SURVIVED = """
 x + 1; 1 - x; 2 / x; -x; x @ x; x > 1; matrix() * x; x[0]; x[:, [1]]; matrix()[x > 1]
-matrix()[x.long()[0], :]; x.T; x.mT; x.data; x.detach(); x.clone(); x.double(); x.sum(); x.new_zeros(2)
+matrix()[x.long()[0], :]; x.T; x.mT; x.data; x.detach(); x.clone(); x.double(); x.sum()
 x.max(0).values; x.split(1)[0]; next(iter(x)); backlit.cat([matrix(), x]); backlit.zeros_like(x)
 backlit.einsum("ij,jk", x, x); backlit.meshgrid(x[0], x[1], indexing="ij")[0]; x.tril(); x.flip(0)
 backlit.add(matrix(), other=x); F.relu(x); F.linear(matrix(), x); F.softmax(x, 0); F.pad(x, (1, 1))
 nn.Linear(2, 2)(x); nn.LayerNorm(2)(x); F.mse_loss(matrix(), x); copy.deepcopy(x); copy.copy(x)
-pickle.loads(pickle.dumps(x)); x.type(backlit.int64)
+pickle.loads(pickle.dumps(x)); x.type(backlit.int64); x.new_zeros(2)
 """
 
 

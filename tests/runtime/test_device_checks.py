@@ -20,7 +20,7 @@ def test_scripted_code_runs_as_python():
         return backlit.jit.is_scripting()
 
     assert scripted() is False
-    with pytest.raises(AttributeError, match=r"jit\.trace is not built"):
+    with pytest.raises(NotImplementedError, match=r"jit\.trace is not available"):
         backlit.jit.trace(scripted, ())
 
 

@@ -53,17 +53,7 @@ def device_of(values: tuple[Any, ...]) -> device:
 
 def compute_elsewhere(op: _core.Operator, args: tuple[Any, ...], out: Any) -> None:
     """Fill the outputs of a native operator that has a tensor off the host."""
-    where = device_of((out, args))
-    if op.entry.name not in ("copy_", "_to_copy"):
-        # Scalars, and the indices that a subscript gives, may stay on the host.
-        given = zip(op.entry.parameters, args, strict=True)
-        for tensor in tensors_in(tuple(arg for p, arg in given if p.annotation != "Indices")):
-            if tensor.device is not where and (tensor.ndim or tensor.device is not CPU):
-                raise RuntimeError(
-                    f"{op.entry.name}: Expected all tensors to be on the same device, but found "
-                    f"at least two devices, {where} and {tensor.device}!"
-                )
-    backend_of(where.type).compute(op, args, out)
+    backend_of(device_of((out, args)).type).compute(op, args, out)
 
 
 def host_copy(tensor: Tensor) -> Tensor:

@@ -25,9 +25,18 @@ def allocate(where: device, size: int) -> tuple[int, Any]:
 
 
 def compute(op: _core.Operator, args: tuple[Any, ...], out: Any) -> None:
-    """Do nothing, unless real values are expected."""
+    """Do nothing, unless real values are expected or given."""
     if any(tensor.device is not META for tensor in tensors_in(out)):
         host_copy(out)
+    if op.entry and op.entry.name not in ("copy_", "_to_copy"):
+        # Scalars, and the indices that a subscript gives, may stay on the host.
+        given = zip(op.entry.parameters, args, strict=True)
+        for tensor in tensors_in(tuple(arg for p, arg in given if p.annotation != "Indices")):
+            if tensor.device is not META and tensor.ndim and not op.entry.creates:
+                raise RuntimeError(
+                    f"{op.entry.name}: Expected all tensors to be on the same device, but found "
+                    f"at least two devices, meta and {tensor.device}!"
+                )
 
 
 def host_copy(tensor: Tensor) -> NoReturn:
