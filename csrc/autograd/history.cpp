@@ -79,7 +79,12 @@ void check_may_record_edit(Tensor& tensor) {
                      "operation.",
                      tensor);
   }
-  if (tensor.requires_grad() && !grad_fn_of(tensor))
+  // As in PyTorch, this goes by the node that a view last had, not the one it would now get.
+  if (tensor.base && tensor.requires_grad() && !tensor.grad_fn)
+    fail(
+        "a leaf Variable that requires grad is being used in an in-place operation: this view was "
+        "taken before its base came to require grad. Take the view again just before the edit.");
+  if (tensor.requires_grad() && !tensor.grad_fn)
     fail_explained("edited_leaf",
                    "a leaf Variable that requires grad is being used in an in-place operation.",
                    tensor);

@@ -50,7 +50,7 @@ class Saved {
   double last_value_ = 0;  // Of a released one-element tensor.
   uint32_t version_ = 0, output_index_ = 0;
   State state_ = State::plain;
-  bool packed_ = false, released_ = false, has_last_value_ = false;
+  bool packed_ = false, released_ = false, has_last_value_ = false, had_history_ = false;
 };
 
 // A gradient for each output or edge; null where there is none.

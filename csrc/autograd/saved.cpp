@@ -59,6 +59,7 @@ void Saved::keep_input(PyObject* value) {
   state_ = State::input;
   version_ = tensor.version->count;
   value_ = value;
+  had_history_ = tensor.grad_fn;
   if (thread_state.pack) [[unlikely]]
     pack(tensor, gradient_edge(tensor));
 }
@@ -127,6 +128,10 @@ Ref Saved::unpack(Node& owner) const {
   }
   const Tensor& tensor = as_tensor(value_);
   if (tensor.version->count != version_) fail_overwritten(tensor, version_, owner);
+  if (had_history_ && !tensor.grad_fn)
+    fail(
+        "Trying to use a saved tensor that has been detached in-place. Use detach(), which "
+        "leaves the saved tensor alone, instead of detach_().");
   const bool plain_values = owner.kind == Node::Kind::rules && !thread_state.grad_enabled;
   return state_ == State::input || plain_values ? value_ : with_history(tensor, owner);
 }

@@ -35,6 +35,9 @@ class Reader {
       return add_leaf(item_of(tensor), tensor.dtype, dim);
     }
     if (PyList_Check(item) || PyTuple_Check(item)) return read_sequence(item, dim);
+    if (PyUnicode_Check(item) && dim && !shape_known_)
+      fail_as(PyExc_ValueError, "too many dimensions 'str': a tensor cannot hold text such as ",
+              item);
     // A NumPy scalar or array gives a tensor that is taken whole; another sequence gives a list.
     const Ref known = hook("nested_item", item);
     if (!is_tensor(known)) return read(known, dim);

@@ -72,7 +72,8 @@ struct Subscript {
   void select(int dim, int input_dim, PyObject* item) {
     int overflow;
     const int64_t at = PyLong_AsLongLongAndOverflow(item, &overflow), size = view->shape[dim];
-    if (overflow || at < -size || at >= size)
+    if (overflow) fail_as(PyExc_ValueError, "Overflow when unpacking long long: ", item);
+    if (at < -size || at >= size)
       fail_as(PyExc_IndexError, "index ", item, " is out of bounds for dimension ", input_dim,
               " with size ", size);
     view = call<"select">(view, dim, item);

@@ -1,0 +1,91 @@
+"""Hooks on tensors, nodes and saved tensors."""
+
+import gc
+import weakref
+
+import pytest
+
+import backlit
+from backlit.autograd import graph
+
+
+def test_order():
+    x, calls = backlit.tensor(1.0, requires_grad=True), []
+    y = x * 2
+    y.grad_fn.register_hook(lambda inputs, outputs: calls.append(("post", inputs[0].item())))
+    y.grad_fn.register_prehook(lambda grads: calls.append(("pre", y.grad.item())))
+    y.retain_grad()
+    y.register_hook(lambda g: g * 5)
+    x.register_post_accumulate_grad_hook(lambda t: calls.append(("accumulated", t.grad.item())))
+    x.register_hook(lambda g: g + 1)
+    y.backward()
+    assert calls == [("pre", 5), ("post", 10), ("accumulated", 11)]
+
+
+def test_a_hook_stays_with_the_old_value_and_retain_grad_follows_the_edit():
+    y, seen = backlit.tensor(1.0, requires_grad=True).clone(), []
+    y.register_hook(lambda g: seen.append(g.item()))
+    y.retain_grad()
+    y.mul_(3).backward()
+    assert (seen, y.grad.item()) == ([3], 1)
+
+
+@pytest.mark.parametrize(
+    ("result", "error"),
+    [
+        (lambda g: g[:1], RuntimeError),
+        (lambda g: g.double(), RuntimeError),
+        (lambda g: 1, TypeError),
+    ],
+)
+def test_a_hook_cannot_return_something_else(result, error):
+    x = backlit.ones(2, requires_grad=True)
+    x.register_hook(result)
+    with pytest.raises(error, match="hook"):
+        x.sum().backward()
+
+
+def test_a_hook_that_refers_to_its_tensor_is_collected():
+    def make():
+        y = backlit.ones(2, requires_grad=True) * 2
+        y.register_hook(lambda g: g * y)
+        return weakref.ref(y)
+
+    alive = make()
+    gc.collect()
+    assert alive() is None
+
+
+def test_multi_grad_hook_waits_for_just_the_gradients_that_come():
+    a, b, unused = (backlit.tensor(2.0, requires_grad=True) for _ in range(3))
+    seen = []
+    handle = graph.register_multi_grad_hook([a, b, unused], seen.append)
+    graph.register_multi_grad_hook([a, b], lambda g: seen.append("any"), mode="any")
+    (a * b).backward()
+    handle.remove()
+    (a * b).backward()
+    assert seen == ["any", [2, 2, None], "any"]
+
+
+def test_saved_tensors_hooks_replace_what_is_kept_at_every_order():
+    x = backlit.tensor(2.0, requires_grad=True)
+    with graph.saved_tensors_hooks(lambda t: t.tolist(), backlit.tensor):
+        y = (x * x).exp()
+    (slope,) = backlit.autograd.grad(y, x, create_graph=True)
+    assert backlit.autograd.grad(slope, x)[0].item() == pytest.approx(18 * y.item())
+    with (
+        graph.disable_saved_tensors_hooks("not here"),
+        pytest.raises(RuntimeError, match="not here"),
+    ):
+        graph.save_on_cpu().__enter__()
+
+
+def test_what_graph_viewers_read():
+    x = backlit.ones(2, requires_grad=True)
+    square = x * x
+    y = square.exp()
+    assert square.grad_fn._saved_self is x and "_saved_other" in dir(square.grad_fn)
+    assert y.grad_fn._saved_result.equal(y) and not hasattr(y.grad_fn, "variable")
+    assert square.grad_fn.next_functions[0][0].variable is x
+    y.grad_fn.metadata["label"] = "kept"
+    assert y.grad_fn.metadata == {"label": "kept"}
