@@ -101,7 +101,7 @@ void rebase_history(Tensor& tensor, Node& node, uint32_t index, int edited_edge)
   node.wrapper = wrapper;
   for (int i = 0; i < node.edges.size(); ++i)
     wrapper->add_edge(i == edited_edge ? gradient_edge(base) : node.edges[i]);
-  wrapper->saved.emplace_back().keep(geometry_of(base));
+  wrapper->saved.emplace_back().keep(geometry_of(base), true);
   wrapper->saved.emplace_back().keep(geometry_of(tensor));
   wrapper->add_output(base);
   replace_history(base, std::move(wrapper), 0);
@@ -111,9 +111,10 @@ void rebase_history(Tensor& tensor, Node& node, uint32_t index, int edited_edge)
 Gradients apply_copy_slices(Node& node, Gradients& grads, const Needed& needed) {
   if (!grads[0]) return Gradients(node.edges.size());
   Node& inner = as_node(node.subject);
-  const Gradients copies = unbox_gradients(hook("copy_with_window", grads[0], node.saved[0].held(),
-                                                node.saved[1].held(), inner.outputs[0].dtype),
-                                           2);
+  const Gradients copies =
+      unbox_gradients(hook("copy_with_window", grads[0], node.saved[0].unpack(node),
+                           node.saved[1].held(), inner.outputs[0].dtype),
+                      2);
   const TensorRef &whole = copies[0], &window = copies[1];
   Gradients edited{call<"clone">(window)};
   Needed inner_needed = needed;

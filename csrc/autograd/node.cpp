@@ -98,7 +98,7 @@ Gradients Node::apply(Gradients& grads, const Needed& needed) {
 }
 
 void Node::release_saved(const Origin& by) {
-  if (kind == Kind::copy_slices) return as_node(subject).release_saved(by);
+  if (kind == Kind::copy_slices) as_node(subject).release_saved(by);
   if (saved.empty() || freed_by.code) return;
   for (Saved& item : saved) item.release();
   freed_by = by;

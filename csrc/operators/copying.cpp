@@ -76,6 +76,7 @@ void compute_range(const Operator&, Args args, PyObject* out) {
 
 Ref allocate_fill(const Operator&, Args args) {
   if (args.size > 1 && !is_tensor(args[1])) check_fits(args[1], args.tensor(0).dtype);
+  if (args.size > 1 && is_tensor(args[1])) check_writable(args.tensor(0));
   if (args.size > 1 && is_tensor(args[1]) && args.tensor(1).ndim())
     fail("fill_ only supports 0-dimension value tensor but got tensor with ", args.tensor(1).ndim(),
          " dimensions.");

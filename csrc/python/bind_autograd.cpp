@@ -26,9 +26,8 @@ SmallVector<Edge, 4> to_edges(nb::handle items) {
       edges.push_back({&expect_node(nb::object(item[0]).ptr()), nb::cast<uint32_t>(item[1])});
     }
     const Edge& edge = edges.back();
-    if (!edge.node || edge.index >= static_cast<uint32_t>(edge.node->outputs.size()))
-      fail("element ", edges.size() - 1,
-           " of tensors does not require grad and does not have a grad_fn");
+    if (edge.node && edge.index >= static_cast<uint32_t>(edge.node->outputs.size()))
+      fail(Py_TYPE(edge.node.get())->tp_name, " has no output ", edge.index);
   }
   return edges;
 }
@@ -36,6 +35,8 @@ SmallVector<Edge, 4> to_edges(nb::handle items) {
 Ref run_backward(nb::handle outputs, nb::handle grads, nb::handle inputs, bool keep_graph,
                  bool create_graph, bool accumulate) {
   const auto roots = to_edges(outputs), targets = to_edges(inputs);
+  for (const Edge& root : roots)
+    if (!root.node) fail("an output does not require grad and does not have a grad_fn");
   const Gradients seeds = unbox_gradients(grads.ptr(), roots.size());
   Pass pass({roots.begin(), roots.end()}, {targets.begin(), targets.end()},
             {keep_graph, create_graph, accumulate});
@@ -124,7 +125,7 @@ void bind_autograd(nb::module_& module) {
     const Edge edge = gradient_edge(tensor);
     return tuple_of(edge.node, edge.index);
   });
-  module.def("set_retains_grad", [](Tensor& tensor) { tensor.retains_grad = true; });
+  module.def("retain_unless_leaf", [](Tensor& tensor) { tensor.retains_grad = tensor.grad_fn; });
   module.def("note_fill", [](Tensor& tensor, bool afresh) {
     if (tensor.grad) note_fill(tensor, afresh);
   });

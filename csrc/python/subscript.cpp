@@ -108,7 +108,7 @@ void assign(const Subscript& target, PyObject* given) {
   if (!target.tensors.empty())
     return void(hook("put_by_index", view, target.tensors, number ? number.get() : given));
   // A number becomes a tensor only where that would show in the graph, as it does in PyTorch's.
-  if (number && !view.requires_grad()) return void(call<"fill_">(view, number));
+  if (number && !view.requires_grad() && view.is_dense()) return void(call<"fill_">(view, number));
   TensorRef value = number ? call<"_new">(nullptr, Dims(), nullptr, number, view.dtype, "cpu")
                            : TensorRef(&as_tensor(given));
   if (value->ndim() == 0 && view.ndim() && !value->device())

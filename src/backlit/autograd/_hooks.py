@@ -194,6 +194,5 @@ def retain_grad(self: Tensor) -> None:
     """Have backward fill this tensor's `.grad` although it is not a leaf."""
     if not self.requires_grad:
         raise RuntimeError("can't retain_grad on Tensor that has requires_grad=False")
-    if not self.is_leaf:
-        _core.set_retains_grad(self)
-        history_replaced(self, None, 0)
+    _core.retain_unless_leaf(self)
+    history_replaced(self, None, 0)
