@@ -1,5 +1,7 @@
 #include "autograd/rules.h"
 
+#include <bit>
+
 #include "autograd/history.h"
 #include "dispatch/call.h"
 #include "support/error.h"
@@ -84,7 +86,10 @@ NodeRef begin_node(const Operator& op, Args args) {
   const uint32_t wanted = wanted_parameters(*node);
   for (const Slot& slot : op.slots) {
     Saved& saved = node->saved.emplace_back();
-    if (!(slot.needed_by & wanted) || slot.what == Slot::output) continue;
+    // PyTorch spares only what just one of several inputs needs; that decides which edits are
+    // legal.
+    const bool optional = op.inputs.size() > 1 && std::has_single_bit(slot.needed_by);
+    if ((optional && !(slot.needed_by & wanted)) || slot.what == Slot::output) continue;
     slot.what == Slot::argument ? save_argument(saved, op, args, slot.index)
                                 : saved.keep(describe(slot.what, args[slot.index]));
   }
@@ -116,7 +121,7 @@ void finish_node(Node& node, PyObject* result) {
   }
   for (int i = 0; i < node.saved.size(); ++i) {
     const Slot& slot = op.slots[i];
-    if (slot.what != Slot::output || !(slot.needed_by & wanted_parameters(node))) continue;
+    if (slot.what != Slot::output) continue;
     PyObject* item = several ? PyTuple_GET_ITEM(result, slot.index) : result;
     if (item != Py_None) node.saved[i].keep_output(as_tensor(item), slot.index);
   }

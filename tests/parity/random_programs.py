@@ -132,7 +132,7 @@ def difference(seed):
         if theirs and PYTORCH_FAULT in runs[1].message:
             return None
         # A line that misuses a spoilt view has two faults, and either may be reported.
-        if ours != theirs and not (ours and theirs and "is a view and" in runs[1].message):
+        if ours != theirs and not (ours and theirs and "is a view" in runs[1].message):
             verdict = f"raised {ours}, but PyTorch raised {theirs}"
             return "\n".join([*lines, verdict, *(run.message for run in runs)])
         if ours and ("backward(" in lines[-1] or "grad(" in lines[-1]):

@@ -129,7 +129,7 @@ class NodeHooks:
             grads[index] = _run_on_tensor(hooks, grads[index])
         for index, reference in tuple(self.retaining.items()):
             tensor, grad = reference(), grads[index]
-            if tensor is not None and tensor.retains_grad and grad is not None:
+            if tensor is not None and grad is not None:
                 before = tensor._grad
                 tensor.grad = grad.clone() if before is None else before + grad
                 _core.note_fill(tensor, before is None)
