@@ -47,10 +47,18 @@ TensorRef from_pointer(uintptr_t address, nb::handle shape, nb::handle strides, 
   return tensor;
 }
 
-TensorRef wrap(nb::handle payload, nb::handle shape, nb::handle strides, int64_t offset,
-               nb::handle dtype, nb::handle device) {
-  TensorRef tensor = shell(shape, strides, dtype, device);
-  tensor->offset = offset;
+// A tensor with no memory that stands for `value`, less its first `hidden` dimensions.
+TensorRef wrap(nb::handle payload, Tensor& value, int hidden) {
+  if (hidden < 0 || hidden > value.ndim())
+    fail("cannot hide ", hidden, " dimensions of a tensor of shape ", value.shape);
+  TensorRef tensor = empty({0}, value.dtype);
+  tensor->shape = Dims(value.shape.begin() + hidden, value.shape.end());
+  tensor->strides = Dims(value.strides.begin() + hidden, value.strides.end());
+  tensor->offset = value.offset;
+  tensor->layout_changed();
+  tensor->version = value.version;
+  tensor->origin = value.origin;
+  tensor->storage->device = value.device();
   tensor->storage->hollow = true;
   tensor->ensure_extras().payload = payload.ptr();
   return tensor;

@@ -49,6 +49,7 @@ newaxis = None
 # Names that load on first use, with the module that each comes from. Submodules do so too.
 _LAZY = {
     "is_anomaly_enabled": "autograd.anomaly_mode",
+    "vmap": "func",
     **dict.fromkeys(
         (
             *("alpha_dropout", "bilinear", "celu", "celu_", "channel_shuffle", "cosine_similarity"),

@@ -19,7 +19,7 @@ _HOMES = {
     "_operators.user_code": "is_user_code",
     "autograd._edits": "copy_with_window",
     "autograd._hooks": "history_replaced",
-    "func._wrappers": "run_on_wrappers",
+    "func._wrappers": "current run_on_wrappers",
     "_diagnosis.errors": "diagnose node_failed non_leaf_grad_read",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -39,7 +39,8 @@ def overwrite(op: Operator, target: Tensor, *rest: Any) -> Tensor:
     recorded = _core.get_grad_enabled() and any(t.requires_grad for t in tensors_in((target, rest)))
     if recorded:
         _core.check_may_record_edit(target)
-    return write_in_place(op, target, op(target.clone() if recorded else target, *rest))
+    may_save = recorded or _core.get_interceptors()  # A transform hides what requires grad.
+    return write_in_place(op, target, op(target.clone() if may_save else target, *rest))
 
 
 def become_view(op: Operator, target: Tensor, *rest: Any) -> Tensor:

@@ -80,6 +80,7 @@ primitive(
         )
     },
     traced=True,
+    batching="layers.attention",
     samples=lambda t: [
         (t(2, 1, 3, 2), t(2, 1, 3, 2), t(2, 1, 3, 2), None, True, 0.7),
         (t(1, 2, 2, 3), t(1, 1, 4, 3), t(1, 1, 4, 2), t.fixed(2, 4), False, 0.5),
@@ -93,5 +94,6 @@ primitive(
     f"_attention_backward({_ARGUMENTS}, result: Tensor, totals: Tensor, cotangent: Tensor)",
     kernel="attention_backward",
     definition=_attention_backward,
+    batching="layers.attention",
     doc="Give the gradients of the query, key and value from that of attention's `result`.",
 )

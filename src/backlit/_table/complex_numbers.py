@@ -96,6 +96,7 @@ linear(
     axes=[],
     definition=_view_as_complex,
     transpose=lambda grad: ops.view_as_real(grad),
+    tangent=lambda input_tangent: ops.complex(*input_tangent.unbind(-1)),
     samples=lambda t: [(t(3, 2),)],
     doc="View pairs of reals, in the last dimension, as complex numbers.",
 )

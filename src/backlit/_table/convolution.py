@@ -59,6 +59,7 @@ linear(
     transpose=lambda grad, input_shape, kernel_size, stride, padding, dilation: ops._col2im(
         grad, input_shape[2:], kernel_size, stride, padding, dilation
     ),
+    batching="generic.folded",
     samples=lambda t: [(t(2, 2, 4, 3), (2, 2), (2, 1), (1, 0), (1, 2))],
     doc="Lay out each patch of a batch of images as a column.",
 )
@@ -70,6 +71,7 @@ linear(
     transpose=lambda grad, kernel_size, stride, padding, dilation: ops._im2col(
         grad, kernel_size, stride, padding, dilation
     ),
+    batching="generic.folded",
     samples=lambda t: [(t(2, 8, 3), (4, 3), (2, 2), (2, 1), (1, 0), (1, 2))],
     doc="Add each column back into the patch of the image that it stands for.",
 )
@@ -142,6 +144,30 @@ def _convolve_to(shape: Ints, input: Any, weight: Any, transposed: bool, *settin
     return _resize(out, shape[2:])
 
 
+def _convolution_tangent(
+    input: Any,
+    weight: Any,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+    input_tangent: Any = None,
+    weight_tangent: Any = None,
+    bias_tangent: Any = None,
+) -> Any:
+    settings = None, stride, padding, dilation, transposed, output_padding, groups
+    terms = [
+        ops.convolution(images, filters, *settings)
+        for images, filters in ((input_tangent, weight), (input, weight_tangent))
+        if images is not None and filters is not None
+    ]
+    if bias_tangent is not None:
+        terms.append(bias_tangent.reshape(-1, *[1] * (input.ndim - 2)))
+    return sum(terms[1:], terms[0])
+
+
 def _convolution_samples(t: Any) -> list[tuple[Any, ...]]:
     return [
         (t(2, 2, 5), t(3, 2, 2), t(3), (1,), (1,), (2,), False, (0,), 1),
@@ -173,6 +199,8 @@ primitive(
         ),
         "bias": lambda grad: grad.sum((0, *range(2, grad.ndim))),
     },
+    batching="layers.convolution",
+    tangent=_convolution_tangent,
     samples=_convolution_samples,
     doc="Convolve a batch in one to three dimensions. `conv2d` and its kin are built on this.",
 )
@@ -195,6 +223,7 @@ primitive(
         ),
     },
     linear_in=["input", "cotangent"],
+    batching="layers.convolution_weight_grad",
     samples=lambda t: [(t(2, 2, 4, 3), t(2, 2, 3, 2), (2, 1, 2, 2), (2, 1), (1, 0), 1, 2)],
     doc="Give the gradient of a convolution's weight, of this `size`, from that of its output.",
 )

@@ -9,6 +9,7 @@ primitive(
     "value: Number | None = None, dtype: DType | None = None, device: Device = None)",
     kernel="_new",
     creates=True,
+    batching="copies.new",
     doc="Make a tensor, filled unless `value` is None. `like` gives the default dtype and device.",
 )
 primitive(
@@ -22,7 +23,6 @@ primitive(
     kernel="fill_",
     traced=True,
     derivatives={"input": zeros},
-    linear_in=["input"],
     axes=[],
     samples=lambda t: [(t(2, 3),)],
     doc="Set every element to zero, in place.",
@@ -33,7 +33,8 @@ primitive(
     kernel="fill_",
     traced=True,
     derivatives={"input": zeros, "value": lambda grad: grad.sum()},
-    linear_in=["input, value"],
+    batching="copies.fill",
+    tangent=lambda value_tangent: value_tangent,
     samples=lambda t: [(t(2, 3), t())],
     doc="Set every element to `value`, in place.",
 )
@@ -43,7 +44,6 @@ primitive(
     kernel="fill_",
     traced=True,
     derivatives={"input": zeros},
-    tangent=lambda input_tangent: zeros(input_tangent),
     axes=[],
     samples=lambda t: [(t(2, 3), 1.5)],
 )
@@ -57,7 +57,8 @@ primitive(
         "input": zeros,
         "other": lambda grad, other_device: ops._move(grad, other_device),
     },
-    linear_in=["input, other"],
+    batching="copies.copy",
+    tangent=lambda other_tangent: other_tangent,
     samples=lambda t: [(t(2, 3), t(3))],
     doc="Overwrite the elements with those of `other`, which is broadcast, cast and moved.",
 )
@@ -67,6 +68,7 @@ linear(
     kernel="clone",
     traced=True,
     transpose=lambda grad: grad,
+    batching="copies.clone",
     samples=lambda t: [(t(2, 3),), (t(2, 3).t(),)],
     doc="Return a copy. Unlike `detach`, it passes gradients back to the original.",
 )
@@ -86,6 +88,7 @@ linear(
     kernel="_to_copy",
     traced=True,
     transpose=lambda grad, input_device: ops._move(grad, input_device),
+    batching="copies.clone",
     samples=lambda t: [(t(2, 3), None)],
     doc="Copy to another dtype or device. That is an operation, so its result is no leaf.",
 )
@@ -105,7 +108,7 @@ linear(
     kernel="cat",
     aliases=["concat", "concatenate"],
     traced=True,
-    axes=["dim"],
+    batching="copies.cat",
     transpose=lambda grad, tensors_shape, dim: ops._cut_pieces(grad, tensors_shape, dim),
     samples=lambda t: [([t(2, 3), t(2, 1), t(0)], 1), ([t(2), t.fixed(3)],)],
     doc="Join tensors along a dimension that they have.",
@@ -116,6 +119,7 @@ linear(
     kernel="stack",
     traced=True,
     transpose=lambda grad, dim: ops._unstack(grad, dim),
+    batching="copies.stack",
     samples=lambda t: [([t(2, 3), t(2, 3)], -1), ([t(), t.fixed()],)],
     doc="Join tensors of one shape along a new dimension.",
 )

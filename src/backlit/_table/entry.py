@@ -55,13 +55,15 @@ class Entry:
     traced = False
     # Adds the one gradient into `buffer`, to spare a tensor of zeros.
     accumulate: Rule | None = None
-    # The forward rule: it names arguments, outputs and `<argument>_tangent`s.
+    # The forward rule: it names arguments, outputs and `<argument>_tangent`s. A missing tangent
+    # arrives as zeros, or as None if its parameter has a default.
     tangent: Rule | None = None
     # Groups of parameters, such as "a, b", in each of which the operator is linear.
     linear_in: Sequence[str] = ()
-    # The parameters that name dimensions, which `vmap` shifts past the batch; or a rule.
+    # The parameters that name dimensions, which `vmap` shifts past the batch.
     axes: Sequence[str] | None = None
-    batching: Rule | None = None
+    # Or else its rule for `vmap`: "module.function" under `func/_batching`.
+    batching: str | None = None
     # Gives the tests lists of arguments, from a maker of tensors: see `tests/table/samples.py`.
     samples: Rule | None = None
 

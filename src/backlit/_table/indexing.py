@@ -23,6 +23,7 @@ linear(
         _zeros(grad, input_shape), indices, grad, True
     ),
     accumulate=lambda buffer, grad, indices: ops._index_put_(buffer, indices, grad, True),
+    batching="indexing.index",
     samples=lambda t: [
         (t(4, 3), (t.ints(4, 5),)),
         (t(2, 3, 4), (t.ints(2, 2, 1), None, t.ints(4, 3))),
@@ -54,6 +55,7 @@ primitive(
         "values": _written_values,
     },
     linear_in=["input, values"],
+    batching="indexing.index_put",
     samples=lambda t: [
         (t(4, 3), (t.ints(4, 5),), t(5, 3), True),
         (t(4, 3), (t.ints(4, 5),), t(5, 3), False),
@@ -69,6 +71,7 @@ linear(
         dim, index, grad
     ),
     accumulate=lambda buffer, grad, dim, index: buffer.scatter_add_(dim, index, grad),
+    axes=["dim"],
     samples=lambda t: [(t(3, 4), 1, t.ints(4, 2, 5)), (t(), 0, t.ints(1))],
     doc="For each element of `index`, read the input at that place along `dim`.",
 )
@@ -103,6 +106,7 @@ primitive(
         "src": _scattered_values,
     },
     linear_in=["input, src"],
+    axes=["dim"],
     samples=lambda t: [(t(3, 4), 1, t.ints(4, 3, 1), t(3, 1))],
     doc="For each element of `index`, write `src` or a value to that place along `dim`.",
 )
@@ -114,6 +118,7 @@ primitive(
     traced=True,
     derivatives={"input": lambda grad, dim, index: grad.scatter(dim, index, 0)},
     tangent=lambda input_tangent, dim, index: input_tangent.scatter(dim, index, 0),
+    axes=["dim"],
     samples=lambda t: [(t(3, 4), 0, t.ints(3, 2, 4), 1.5)],
 )
 primitive(
@@ -126,12 +131,14 @@ primitive(
         "src": lambda grad, dim, index, src_shape: _padded(grad.gather(dim, index), src_shape),
     },
     linear_in=["input, src"],
+    axes=["dim"],
     samples=lambda t: [(t(3, 4), 1, t.ints(4, 2, 5), t(2, 5))],
     doc="For each element of `index`, add `src` to that place along `dim`.",
 )
 primitive(
     "_nonzero(input: Tensor)",
     kernel="searching.nonzero",
+    batching="generic.dynamic_shape",
     samples=lambda t: [(t.mask(3, 4),), (t.fixed(),)],
     doc="Return a row of indices for each element that is not zero.",
 )

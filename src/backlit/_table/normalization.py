@@ -153,6 +153,7 @@ primitive(
         )
     },
     traced=True,
+    batching="layers.layer_norm",
     samples=lambda t: [(t(2, 11), t(11), 11, t(11), 1e-5), (t(2, 2, 3), None, (2, 3), None, 0.1)],
     doc="Normalise over the last dimensions, of this `size`. Also returns the statistics.",
 )
@@ -180,6 +181,7 @@ primitive(
         )
     },
     traced=True,
+    batching="layers.group_norm",
     samples=lambda t: [(t(2, 4, 3), t(4), 2, t(4), 1e-5), (t(2, 3), None, 1, None, 0.1)],
     doc="Normalise each group of an item's channels. Also returns the statistics.",
 )

@@ -87,6 +87,7 @@ def _declare_maximum(name: str, grad_fn: str, samples: Any) -> None:
             )
         },
         tangent=lambda input_tangent, indices, size: _pick(input_tangent, indices, len(size)),
+        batching="generic.folded",
         samples=samples,
         doc="Find each window's maximum, and its index among the pixels of its channel.",
     )
@@ -119,6 +120,7 @@ linear(
     kernel="max_pool_transposed",
     definition=_scatter,
     transpose=lambda grad, indices, size: _pick(grad, indices, len(size)),
+    batching="generic.folded",
     samples=lambda t: [(t(2, 2, 3), (3, 3), t.ints(9, 2, 2, 3))],
     doc="Add each value to the pixel that its index names.",
 )
@@ -140,6 +142,7 @@ def _declare_by_indices(small: Ints, large: Ints) -> None:
         definition=_unpool,
         # As in PyTorch, even a value that a repeated index overwrote gets that pixel's gradient.
         transpose=lambda grad, indices: _pick(grad, indices, axes),
+        batching="generic.folded",
         samples=lambda t: [(t(1, *small), large, ops.library.arange(count).view(1, *small))],
         doc="Write each value to the pixel that its index names, among zeros.",
     )
@@ -150,6 +153,7 @@ def _declare_by_indices(small: Ints, large: Ints) -> None:
         transpose=lambda grad, indices, input_shape: ops._max_pool_transposed(
             grad, input_shape[-axes:], indices
         ),
+        batching="generic.folded",
         samples=lambda t: [(t(2, *large), small, t.ints(count, 2, *small))],
         doc="Read the pixels that the indices name.",
     )
@@ -223,6 +227,7 @@ def _declare_average(name: str, grad_fn: str, samples: Any, transposed: bool = F
         kernel="average_pool_transposed" if transposed else "average_pool",
         definition=_spread_averages if transposed else _average_pool,
         transpose=transpose,
+        batching="generic.folded",
         samples=samples,
         doc="Share each value out over the window that it averages."
         if transposed

@@ -35,6 +35,7 @@ primitive(
     },
     traced=True,
     linear_in=["input", "tensor"],
+    batching="products.product",
     samples=lambda t: [(t(3), t(3)), (t(19), t(19)), (t(0), t(0))],
     doc="Sum the products of two vectors' elements.",
 )
@@ -49,6 +50,7 @@ primitive(
     },
     traced=True,
     linear_in=["input", "vec"],
+    batching="products.product",
     samples=lambda t: [(t(2, 3), t(3)), (t(5, 9), t(9)), (t(1, 2), t(2)), (t(2, 0), t(0))],
     doc="Multiply a matrix by a vector.",
 )
@@ -67,6 +69,7 @@ primitive(
     },
     traced=True,
     linear_in=["input", "mat2"],
+    batching="products.product",
     samples=lambda t: [(t(2, 3), t(3, 4)), (t(1, 9), t(9, 2)), (t(2, 0), t(0, 3))],
     doc="Multiply two matrices.",
 )
@@ -81,6 +84,7 @@ primitive(
     },
     traced=True,
     linear_in=["input", "mat2"],
+    batching="products.product",
     samples=lambda t: [(t(2, 2, 3), t(2, 3, 4)), (t(0, 2, 3), t(0, 3, 1))],
     doc="Multiply two equally long batches of matrices, item by item.",
 )
@@ -111,6 +115,7 @@ primitive(
         ),
     },
     traced=True,
+    batching="products.addmm",
     samples=lambda t: [
         (t(2, 4), t(2, 3), t(3, 4), {"beta": 2, "alpha": 3}),
         (t(4), t(2, 3), t(3, 4)),

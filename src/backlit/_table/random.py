@@ -40,7 +40,7 @@ _sampler(
 )
 _sampler("_permutations(input: Tensor)", kernel="permutations", creates=True)
 
-_sampler("_choices(weights: Tensor, count: int)", kernel="choices")
+_sampler("_choices(weights: Tensor, count: int)", kernel="choices", batching="generic.rows")
 # One float64 draw for each pair of parameters.
 _sampler("_draw_each(first: Tensor, second: Tensor, distribution: str)", kernel="draw_each")
 

@@ -81,6 +81,7 @@ view(
     in_place="AsStridedBackward1",
     traced=False,
     transpose=_as_strided_transpose,
+    batching="views.as_strided",
     samples=lambda t: [(t(8), (2, 3), (3, 1), 1), (t(6), (4, 3), (1, 1))],
     doc="View the tensor's storage through any shape, strides and offset.",
 )
@@ -88,5 +89,6 @@ primitive(
     "_reinterpret(input: Tensor, size: Ints, stride: Ints, storage_offset: int, dtype: DType)",
     kernel="as_strided",
     view=True,
+    batching="views.as_strided",
     doc="The same for the bytes as another dtype, with no gradient.",
 )

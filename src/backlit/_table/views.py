@@ -18,6 +18,11 @@ def _reshaped_back(grad: Any, input_shape: Any) -> Any:
     return grad.reshape(input_shape)
 
 
+def _reshaped(input_tangent: Any, size: Any) -> Any:
+    """A tangent need not have its primal's strides, and so may allow no view."""
+    return input_tangent.reshape(size)
+
+
 primitive(
     "detach(input: Tensor)",
     kernel="alias",
@@ -38,6 +43,8 @@ view(
     grad_fn="ViewBackward0",
     function=False,
     transpose=_reshaped_back,
+    batching="views.view",
+    tangent=_reshaped,
     samples=lambda t: [(t(2, 6), (3, -1)), (t(), (1, 1)), (t(0, 2), (2, 0))],
     doc="Show the same elements in another shape, or their bytes as another dtype.",
 )
@@ -46,6 +53,8 @@ view(
     grad_fn="ReshapeAliasBackward0",
     kernel="view",
     transpose=_reshaped_back,
+    batching="views.view",
+    tangent=_reshaped,
     samples=lambda t: [(t(2, 6), (3, 4))],
 )
 linear(
@@ -54,6 +63,8 @@ linear(
     kernel="view",
     traced=True,
     transpose=_reshaped_back,
+    batching="views.reshape",
+    tangent=_reshaped,
     samples=lambda t: [(t(2, 6), (3, 4))],
     doc="Reshape a temporary that nothing else sees, so that autograd need not track a view.",
 )
@@ -82,6 +93,7 @@ view(
     grad_fn="ExpandBackward0",
     function=False,
     transpose=lambda grad, input_shape: ops.sum_to_size(grad, input_shape),
+    batching="views.expand",
     samples=lambda t: [(t(3, 1), (2, -1, 4)), (t(), (2,))],
     doc="Repeat dimensions of size one without copying; -1 keeps a size.",
 )
@@ -96,6 +108,7 @@ view(
     grad_fn="TBackward0",
     in_place="TBackward1",
     transpose=lambda grad: grad.t(),
+    batching="views.t",
     samples=lambda t: [(t(2, 3),), (t(3),)],
     doc="Transpose a matrix.",
 )
@@ -116,6 +129,7 @@ view(
     transpose=lambda grad, dims: grad.permute(
         sorted(range(len(dims)), key=lambda i: dims[i] % len(dims))
     ),
+    batching="views.permute",
     samples=lambda t: [(t(2, 3, 4), (-1, 0, 1))],
     doc="Put the dimensions in the given order.",
 )
@@ -132,6 +146,7 @@ for node, (overload, parameters, axes, samples) in enumerate(
         grad_fn=f"SqueezeBackward{node}",
         in_place=f"SqueezeBackward{node + 3}",
         axes=axes,
+        batching=None if axes else "views.squeeze",
         transpose=_reshaped_back,
         samples=samples,
         doc="Drop the dimensions of size one, or those of them that are listed.",
@@ -141,6 +156,7 @@ view(
     grad_fn="UnsqueezeBackward0",
     in_place="UnsqueezeBackward1",
     transpose=lambda grad, dim: grad.squeeze(dim),
+    batching="views.unsqueeze",
     samples=lambda t: [(t(2, 3), 1), (t(2), -1), (t(), 0)],
     doc="Insert a dimension of size one.",
 )
@@ -181,6 +197,7 @@ linear(
     traced=True,
     definition=lambda input, size, *where: _placed(input, size, ops.select, *where),
     transpose=lambda grad, dim, index: grad.select(dim, index),
+    batching="views.place",
     samples=lambda t: [(t(3), (3, 4), 1, -2)],
 )
 linear(
@@ -189,6 +206,7 @@ linear(
     traced=True,
     definition=lambda input, size, *where: _placed(input, size, ops._slice, *where),
     transpose=lambda grad, dim, start, end, step: ops._slice(grad, dim, start, end, step),
+    batching="views.place",
     samples=lambda t: [(t(2), (5,), 0, 1, 5, 2)],
 )
 native_composite(

@@ -20,6 +20,8 @@ from .variable import Variable
 _LAZY: dict[str, str] = {
     "anomaly_mode": "anomaly_mode",
     "detect_anomaly": "anomaly_mode",
+    "forward_ad": "forward_ad",
+    "functional": "functional",
     "set_detect_anomaly": "anomaly_mode",
     "strong_zeros": "_strong_zeros",
 }

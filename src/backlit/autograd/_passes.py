@@ -42,6 +42,11 @@ def _seed(position: int, output: Any, given: Any) -> Tensor | None:
                 f"grad can be implicitly created only for real scalar outputs but got {dtype}"
             )
         return _new(like, shape, None, 1, dtype)
+    return checked_seed(position, given, shape, dtype)
+
+
+def checked_seed(position: int, given: Any, shape: Any, dtype: Any) -> Tensor:
+    """Return the gradient given for an output, if it suits that output's shape and dtype."""
     if not isinstance(given, Tensor):
         raise TypeError(f"gradients can be either Tensors or None, but got {type(given).__name__}")
     if given.shape != shape:

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import _core
 from .._core import Node, Tensor
+from .._operators import hooks
 from .._operators.interception import handlers
 from .grad_mode import no_grad
 
@@ -217,15 +218,28 @@ class Function:
         """Run `forward`, and record one node for it."""
         if cls.setup_context is not Function.setup_context:
             args, kwargs = _bind(cls.forward, args, kwargs), {}
+        for arg in args:
+            if isinstance(arg, Tensor) and arg._payload is not None:
+                args = hooks.current(args)
+                break
         if _core.get_interceptors():
             for handler in handlers():
                 # A transform takes the whole call, where it would otherwise see the operators.
                 if hasattr(handler, "apply_function"):
                     return handler.apply_function(cls, args, kwargs)
-        return cls._record(args, kwargs)
+        return cls._record(args, kwargs, cls._run_forward)
 
     @classmethod
-    def _record(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run_forward(cls, ctx: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if cls.setup_context is Function.setup_context:
+            return cls.forward(ctx, *args, **kwargs)
+        result = cls.forward(*args)
+        cls.setup_context(ctx, args, result)
+        return result
+
+    @classmethod
+    def _record(cls, args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[..., Any]) -> Any:
+        """Record one node for what `run(ctx, args, kwargs)` computes."""
         ctx = cls._backward_cls()
         inputs = tuple(arg for arg in args if isinstance(arg, Tensor))
         ctx._is_tensor_input = tuple(isinstance(arg, Tensor) for arg in args)
@@ -234,11 +248,7 @@ class Function:
         if recorded:
             _core.connect(ctx, inputs)
         with no_grad():
-            if cls.setup_context is Function.setup_context:
-                result = cls.forward(ctx, *args, **kwargs)
-            else:
-                result = cls.forward(*args)
-                cls.setup_context(ctx, args, result)
+            result = run(ctx, args, kwargs)
         if isinstance(result, tuple):
             return ctx._finish(result, inputs, recorded)
         return ctx._finish((result,), inputs, recorded)[0]
@@ -258,9 +268,15 @@ def _bind(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[
 class _Error(Function):
     """Passes tensors on, and raises if a gradient comes back."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, *values: Any) -> Any:
+    def forward(*values: Any) -> Any:
         return values
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        pass
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:

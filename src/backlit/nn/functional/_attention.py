@@ -52,13 +52,20 @@ def _fusable(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, gqa
         and query.shape[:shared] == key.shape[:shared]
         and key.shape[:-1] == value.shape[:-1]
         and query.numel() * value.numel() > 0
-        and (mask is None or (not mask.requires_grad and mask.ndim <= query.ndim))
+        and (mask is None or (_is_constant(mask) and mask.ndim <= query.ndim))
     )
 
 
 def _is_decoding(query: Tensor, key: Tensor, gqa: bool) -> bool:
     """Whether one query meets many keys: that fills one lane of the kernel, so products win."""
     return query.shape[-2] == 1 and key.shape[-2] >= 64 and not (gqa or query.requires_grad)
+
+
+def _is_constant(mask: Tensor) -> bool:
+    """Whether no derivative by it can be wanted. A transform's wrapper may hide that one is."""
+    if not mask.is_floating_point():
+        return True
+    return not (mask.requires_grad or mask._tangents) and mask._payload is None
 
 
 def scaled_dot_product_attention(

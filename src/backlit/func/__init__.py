@@ -1,0 +1,21 @@
+"""Transforms of functions, which nest in any order: derivatives, Jacobians and `vmap`."""
+
+from ._jacobians import hessian, jacfwd, jacrev, linearize
+from ._jvp import jvp
+from ._modules import functional_call, stack_module_state
+from ._reverse import grad, grad_and_value, vjp
+from ._vmap import vmap
+
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "linearize",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]

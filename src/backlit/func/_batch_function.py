@@ -1,0 +1,148 @@
+"""A `Function` under `vmap`: by its own rule, or by mapping each of its methods."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .._core import Tensor
+from ..autograd.function import Function, FunctionCtx
+from ._batch_level import BatchLevel, move_dim
+from ._trees import describe, flatten, spread, unflatten
+from ._wrappers import Args, current, require_setup_context
+
+
+class VmapInfo(NamedTuple):
+    """What a `Function`'s `vmap` is told about the batch."""
+
+    batch_size: int
+    randomness: str
+
+
+def _unwrap(level: BatchLevel, tree: Any) -> tuple[Any, list[int | None]]:
+    """Return a tree as the level below sees it, and for each leaf where its batch is."""
+    leaves, structure = flatten(tree)
+    leaves = list(map(current, leaves))
+    dims = [0 if level.batches(leaf) else None for leaf in leaves]
+    return unflatten(structure, [level.front(x) if level.batches(x) else x for x in leaves]), dims
+
+
+def _wrap(level: BatchLevel, tree: Any, dims: list[int | None]) -> Any:
+    leaves, structure = flatten(tree)
+    pairs = zip(leaves, dims, strict=True)
+    return unflatten(
+        structure,
+        [x if d is None or x is None else level.wrap(move_dim(current(x), d, 0)) for x, d in pairs],
+    )
+
+
+def apply_batched(
+    level: BatchLevel, function: type[Function], args: Args, kwargs: dict[str, Any]
+) -> Any:
+    """Handle `function.apply(*args)` at a level of `vmap`."""
+    require_setup_context(function)
+    has_rule = function.vmap is not Function.vmap
+    if has_rule == function.generate_vmap_rule:
+        raise RuntimeError(
+            f"You tried to vmap over {function.__name__}, but it "
+            + (
+                "has both generate_vmap_rule=True and an overridden vmap staticmethod. Keep one."
+                if has_rule
+                else "does not have vmap support. Give it a vmap staticmethod, or set "
+                "generate_vmap_rule=True."
+            )
+        )
+    values, in_dims = _unwrap(level, args)
+    with level.stepped_aside():
+        if not has_rule:
+            out_dims: list[int | None] = []
+            result = _mapped(level, function, in_dims, out_dims).apply(*values)
+        elif all(dim is None for dim in in_dims):
+            return function.apply(*args)
+        else:
+            info = VmapInfo(level.size, level.randomness)
+            answer = function.vmap(info, unflatten(flatten(args)[1], in_dims), *values)
+            result, out_dims = _checked(function, answer)
+        wrapped = _wrap(level, result, out_dims)
+    # An input that comes back edited must come back as the same wrapper.
+    inputs = {id(value): arg for value, arg in zip(values, args, strict=True)}
+    pairs = zip(flatten(result)[0], flatten(wrapped)[0], strict=True)
+    return unflatten(flatten(result)[1], [inputs.get(id(value), made) for value, made in pairs])
+
+
+def _checked(function: type[Function], answer: Any) -> tuple[Any, list[int | None]]:
+    if not isinstance(answer, tuple) or len(answer) != 2:
+        raise RuntimeError(
+            f"Expected the vmap staticmethod of {function.__name__} to have two returns, an output "
+            f"and out_dims, but got {type(answer).__name__}"
+        )
+    structure = flatten(answer[0])[1]
+    if (dims := spread(answer[1], structure)) is None:
+        raise RuntimeError(
+            f"The vmap staticmethod of {function.__name__} returned an incompatible (output, "
+            f"out_dims) tuple: {answer[1]} for {describe(structure)}"
+        )
+    return answer[0], dims
+
+
+class _MemberContext(FunctionCtx):
+    """The `ctx` that a mapped method gets, in which tensors appear as one member sees them."""
+
+    saved_tensors: Args
+
+
+def _as_tuple(result: Any) -> Args:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _mapped(
+    level: BatchLevel, function: type[Function], in_dims: list[int | None], out_dims: list[Any]
+) -> type[Function]:
+    """Return a `Function` for the level below, whose methods run `function`'s at this level.
+
+    Its `forward` fills in `out_dims`.
+    """
+
+    def forward(*values: Any) -> Any:
+        args = _wrap(level, values, in_dims)
+        with level:
+            result = function.forward(*args)
+        result, out_dims[:] = _unwrap(level, result)
+        return result
+
+    def setup_context(ctx: Any, values: Args, output: Any) -> None:
+        member = ctx.member = _MemberContext()
+        member.needs_input_grad = ctx.needs_input_grad
+        args, output = _wrap(level, values, in_dims), _wrap(level, output, out_dims)
+        with level:
+            function.setup_context(member, args, output)
+        ctx.materialize_grads, ctx.dims = member.materialize_grads, {}
+        for name in "to_save", "saved_for_forward", "dirty_tensors", "non_differentiable":
+            tensors, ctx.dims[name] = _unwrap(level, tuple(getattr(member, name)))
+            setattr(ctx, name, tensors)
+            setattr(member, name, ())
+
+    def derive(ctx: Any, method: Any, saved: str, given: Args, dims: list[Any]) -> list[Any]:
+        ctx.member.saved_tensors = _wrap(level, tuple(ctx.saved_tensors), ctx.dims[saved])
+        given = _wrap(level, given, dims)
+        try:
+            with level:
+                return list(map(current, _as_tuple(method(ctx.member, *given))))
+        finally:
+            ctx.member.saved_tensors = ()
+
+    def backward(ctx: Any, *grads: Any) -> Any:
+        method = function.backward if function.vjp is Function.vjp else function.vjp
+        results = derive(ctx, method, "to_save", grads, out_dims)
+        # The engine sums over the batch for an input that all members share.
+        return tuple(level.front(r) if isinstance(r, Tensor) else r for r in results)
+
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        results = derive(ctx, function.jvp, "saved_for_forward", tangents, in_dims)
+        return tuple(
+            r if r is None or dim is None else level.front(r)
+            for r, dim in zip(results, out_dims, strict=True)
+        )
+
+    bodies: Args = forward, setup_context, backward, jvp
+    methods = {body.__name__: staticmethod(body) for body in bodies}
+    return type(f"Vmapped{function.__name__}", (Function,), {**methods, "generate_vmap_rule": True})

@@ -1,0 +1,111 @@
+"""Where a level of forward mode keeps tangents, so that a view's follows edits to its base."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from .._core import Tensor
+from .._table.expression import ops
+from .._table.strided import Geometry
+from ..autograd._edits import lay_out, window_on
+
+
+def geometry_of(tensor: Tensor) -> Geometry:
+    """Return a tensor's shape, strides and offset."""
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+
+
+class _Record:
+    """A tensor's tangent. It refers to no primal, so that it keeps none alive."""
+
+    tangent: Tensor | None = None
+    # A view's base, and how often that had been edited when the view's tangent was right.
+    root: _Record | None = None
+    edits = 0
+    # Of a base that has views: its layout, its dtype, and flat memory that holds its tangent in
+    # that layout. Only such memory is ever written; any other tangent may be shared.
+    geometry: Geometry
+    dtype: Any = None
+    memory: Tensor | None = None
+
+
+def _levels_of(tensor: Tensor) -> list[Any]:
+    levels = []
+    while held := tensor._payload:
+        levels.append(held.level)
+        tensor = held.value
+    return levels
+
+
+class TangentStore:
+    """The tangents of one level. Each sits in its tensor's `_tangents`, under this key."""
+
+    def __init__(self) -> None:
+        self._records: weakref.WeakSet[_Record] | None = weakref.WeakSet()
+
+    def close(self) -> None:
+        """Let go of every tangent. One may have a graph that leads back to its own primal."""
+        for record in list(self._records or ()):
+            vars(record).clear()
+        self._records = None
+
+    def attach(self, tensor: Tensor, tangent: Tensor | None) -> _Record:
+        """Give a tensor a tangent of its own, which no other tensor's follows."""
+        assert self._records is not None
+        record = _Record()
+        record.tangent = tangent
+        self._records.add(record)
+        if (records := tensor._tangents) is None:
+            tensor._tangents = {self: record}
+        else:
+            for closed in [store for store in records if store._records is None]:
+                del records[closed]
+            records[self] = record
+        return record
+
+    def attach_view(self, view: Tensor, source: Tensor, tangent: Tensor | None) -> None:
+        """Link a view to its source. Without `tangent`, it is read from the base's when needed."""
+        record = self._find(source) or self.attach(source, None)
+        root = record.root or record
+        if root.dtype is None:
+            root.geometry, root.dtype = geometry_of(source), source.dtype
+        linked = self.attach(view, tangent)
+        linked.root, linked.edits = root, -1 if tangent is None else root.edits
+
+    def _find(self, tensor: Tensor) -> _Record | None:
+        if (records := tensor._tangents) and self in records:
+            return records[self]
+        if (base := tensor._base) is None:
+            return None
+        self.attach_view(tensor, base, None)  # It was made before the level began.
+        return tensor._tangents[self]
+
+    def get(self, tensor: Tensor) -> Tensor | None:
+        """Return a tensor's tangent, if it has one."""
+        if (record := self._find(tensor)) is None:
+            return None
+        root = record.root
+        if root and record.edits != root.edits and root.tangent is not None:
+            if root.memory is None:
+                root.memory, root.tangent = lay_out(root.tangent, root.geometry)
+            record.tangent = window_on(
+                root.memory, root.geometry, geometry_of(tensor), tensor.dtype
+            )
+            record.edits = root.edits
+        return record.tangent
+
+    def overwrite(self, tensor: Tensor, tangent: Tensor) -> None:
+        """Replace the tangent of a tensor that was edited in place, for all who share it."""
+        record = self._find(tensor) or self.attach(tensor, None)
+        root = record.root or record
+        root.edits += 1
+        if root is record:
+            root.tangent, root.memory = tangent, None
+            return
+        if root.memory is None or _levels_of(root.memory) != _levels_of(tangent):
+            # Adding gives the memory a batch for each `vmap` that batches either of the two.
+            whole = ops._new(tangent, (), None, 0, root.dtype).expand(root.geometry[0])
+            whole = whole if root.tangent is None else root.tangent + whole
+            root.memory, root.tangent = lay_out(whole, root.geometry)
+        window_on(root.memory, root.geometry, geometry_of(tensor), tensor.dtype).copy_(tangent)

@@ -1,0 +1,124 @@
+"""What the transforms share: a level's place on the interceptor chain, and its wrappers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from .. import _core
+from .._core import Operator, Tensor
+from .._operators.interception import intercepting
+from .._table.entry import Entry
+from ..autograd.function import Function
+
+Args = tuple[Any, ...]
+
+
+class Level:
+    """One running transform. Inside its `with` block it handles this thread's primitives.
+
+    Dispatch calls it with itself off the chain, so the operators that it runs go to the levels
+    below, which are the transforms around it.
+    """
+
+    # How many `with` blocks it is in. At none it is dead.
+    entries = 0
+
+    def __call__(self, op: Operator, args: Args) -> Any:
+        raise NotImplementedError
+
+    def apply_function(self, function: type[Function], args: Args, kwargs: dict[str, Any]) -> Any:
+        """Handle a whole call of `function.apply`."""
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        self.entries += 1
+        intercepting(self).__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.entries -= 1
+        intercepting(self).__exit__()
+
+    def handling(self, function: Callable[..., Any], *args: Any) -> Any:
+        """From within the handler, call a function whose operators come back to this level."""
+        below = _core.set_interceptors((self, _core.get_interceptors()))
+        try:
+            return function(*args)
+        finally:
+            _core.set_interceptors(below)
+
+    @contextlib.contextmanager
+    def stepped_aside(self) -> Iterator[None]:
+        """From outside the handler, have operators pass this level by."""
+        chain = _core.get_interceptors()
+        intercepting(self).__exit__()
+        try:
+            yield
+        finally:
+            _core.set_interceptors(chain)
+
+    def escaped(self, value: Tensor) -> Tensor:
+        """Return what a wrapper of this level stands for, now that the level is dead."""
+        return value
+
+    def readable(self, value: Tensor) -> Tensor:
+        """Return the tensor that has a wrapper's numbers, for `item()` and the like."""
+        return value
+
+    def show(self, value: Tensor) -> str:
+        """Return the printed form of a wrapper."""
+        return repr(value)
+
+
+class Payload:
+    """What a wrapper holds: its level, and the tensor that stands for it at the level below."""
+
+    __slots__ = ("level", "value")
+
+    def __init__(self, level: Level, value: Tensor) -> None:
+        self.level, self.value = level, value
+
+    def host_copy(self) -> Tensor:
+        """Return a tensor that is one step nearer to the numbers."""
+        return self.level.readable(self.value)
+
+
+def current(value: Any) -> Any:
+    """Return a tensor, or a tuple of arguments, without the wrappers of dead levels."""
+    if type(value) is tuple:
+        return tuple(map(current, value))
+    while isinstance(value, Tensor) and (held := value._payload) and not held.level.entries:
+        value = held.level.escaped(held.value)
+    return value
+
+
+def run_on_wrappers(op: Operator, args: Args) -> Any:
+    """Run a call on wrappers that no handler took, which must have outlived their levels."""
+    plain = current(args)
+    if all(map(_is_same, args, plain)):
+        raise RuntimeError(
+            f"{op.name}: a tensor of a running function transform was used outside it, such as on "
+            "another thread. Pass tensors in as arguments, and out as results."
+        )
+    result = op(*plain)
+    return args[0] if op.mutates else result
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return all(map(_is_same, first, second)) if type(first) is tuple else first is second
+
+
+def is_only_defined(entry: Entry) -> bool:
+    """Say whether an entry's derivatives are those of its definition."""
+    return bool(entry.definition) and not entry.derivatives and not entry.creates
+
+
+def require_setup_context(function: type[Function]) -> None:
+    """Refuse a `Function` whose `forward` takes `ctx`: each level needs a context of its own."""
+    if function.setup_context is Function.setup_context:
+        raise RuntimeError(
+            f"To use {function.__name__} under a function transform (vmap, grad, jvp, jacrev, ...) "
+            "it must override the setup_context staticmethod, and its forward must not take ctx."
+        )
