@@ -29,7 +29,7 @@ void fold_stretches(Fold fold, const In* in, const Out* centres, Out* out, const
                 {1, end - begin, lines.inner});
     }
   });
-  fold_part<Out, Out>(centres ? Fold::sum : fold, partials.data(), nullptr, out,
+  fold_part<Out, Out>(fold > Fold::min ? Fold::sum : fold, partials.data(), nullptr, out,
                       {1, stretches, lines.inner});
 }
 

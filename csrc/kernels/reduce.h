@@ -11,6 +11,9 @@ enum class Fold {
   prod,
   max,
   min,
+  // These sum a function of x.
+  magnitude,
+  square,
   // These sum a function of x - centre, where each line has its own centre.
   exp_of_deviation,
   deviation,

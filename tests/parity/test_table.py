@@ -15,7 +15,7 @@ DIFFERENTIABLE_ONLY_HERE = {"floor_divide", "floor_divide_", "asinh_", "acosh_",
 
 
 def counterpart(name):
-    for owner in torch, torch.Tensor, torch._C._nn:
+    for owner in torch, torch.Tensor, torch._C._nn, torch.special:
         if callable(found := getattr(owner, name, None)):
             return found
     return None

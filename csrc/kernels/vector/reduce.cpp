@@ -42,6 +42,8 @@ struct Folder {
     } else {
       x = Widened(load_partial(from, count)).low;
     }
+    if constexpr (kFold == Fold::magnitude) return abs(x);
+    if constexpr (kFold == Fold::square) return x * x;
     if constexpr (kFold == Fold::exp_of_deviation) return exp_of<T>(x - centre);
     if constexpr (kFold == Fold::deviation) return x - centre;
     if constexpr (kFold == Fold::squared_deviation) return (x - centre) * (x - centre);
@@ -150,6 +152,8 @@ void fold_lines(Fold fold, const In* in, const Out* centres, Out* out, const Lin
     BACKLIT_TRY(max);
     BACKLIT_TRY(min);
     BACKLIT_TRY(prod);
+    BACKLIT_TRY(magnitude);
+    BACKLIT_TRY(square);
     BACKLIT_TRY(exp_of_deviation);
   }
   if constexpr (std::is_same_v<Out, double>) {

@@ -20,3 +20,26 @@ def scatter_combine(xp: Any, input: Any, dim: int, index: Any, src: Any, reduce:
     fold = {"prod": xp.multiply, "amax": xp.maximum, "amin": xp.minimum}[reduce]
     fold.at(out.reshape(-1), flat.reshape(-1), src.reshape(-1))
     return out
+
+
+def order(xp: Any, input: Any, dim: int, descending: bool) -> Any:
+    """Return the indices of a stable sort along `dim`."""
+    lines = xp.atleast_1d(input)
+    if not descending:
+        return xp.argsort(lines, dim, kind="stable").reshape(input.shape)
+    # Reversing before and after keeps equal elements in their order.
+    backwards = xp.argsort(xp.flip(lines, dim), dim, kind="stable")
+    return (lines.shape[dim] - 1 - xp.flip(backwards, dim)).reshape(input.shape)
+
+
+def insertion_points(xp: Any, boundaries: Any, values: Any, right: bool) -> Any:
+    """Return where each value belongs in its line of sorted boundaries."""
+    if boundaries.ndim == 1:
+        found = xp.searchsorted(boundaries, values.reshape(-1), "right" if right else "left")
+        return found.reshape(values.shape)
+    length, passed = boundaries.shape[-1], xp.zeros(values.shape, xp.int64)
+    for bit in reversed(range(length.bit_length())):
+        further = xp.minimum(passed + (1 << bit), length)
+        probe = xp.take_along_axis(boundaries, further - 1, -1)
+        passed = xp.where(probe > values if right else probe >= values, passed, further)
+    return passed

@@ -25,6 +25,7 @@ _FAMILIES = (
     "factories",
     "indexing",
     "legacy",
+    "norms",
     "overrides",
     "padding",
     "products",
@@ -36,7 +37,9 @@ _FAMILIES = (
     "scattering",
     "sequences",
     "shapes",
+    "special",
     "stacking",
+    "statistics",
     "storages",
     "view_copies",
 )

@@ -1,0 +1,17 @@
+// Kernels that put each line in order. T is float, double or int64_t, and NaN counts as largest.
+#pragma once
+
+#include "kernels/lines.h"
+
+namespace backlit {
+
+// Equal elements keep their order. The outputs are laid out like the input.
+template <class T>
+void sort_lines(const T* in, T* values, int64_t* positions, const Lines& lines, bool descending);
+
+// The first `count` elements of each line's order, in outputs that are [outer, count, inner].
+template <class T>
+void select_in_lines(const T* in, T* values, int64_t* positions, const Lines& lines, int64_t count,
+                     bool descending, bool sorted);
+
+}  // namespace backlit

@@ -1,0 +1,32 @@
+// The 1-norm and 2-norm of real vectors, in one pass.
+#include <cmath>
+
+#include "operators/reduction.h"
+
+namespace backlit {
+namespace {
+
+// _vector_norm(input, dim, keepdim, ord)
+Ref allocate(const Operator&, Args args) {
+  const DType dtype = args.tensor(0).dtype;
+  if (!is_floating(dtype) || (args.real(3) != 1 && args.real(3) != 2)) return nullptr;
+  return Reduction(args).allocate(dtype);
+}
+
+void compute(const Operator&, Args args, PyObject* result) {
+  Tensor& out = as_tensor(result);
+  const Reduction reduction(args);
+  const Fold fold = args.real(3) == 1 ? Fold::magnitude : Fold::square;
+  const TensorRef sums = LinedUp(reduction, compute_type(out.dtype)).fold(fold, out);
+  if (fold == Fold::square) {
+    with_float_type(sums->dtype, [&]<class T>(T) {
+      for (T& sum : std::span(sums->data<T>(), sums->numel)) sum = std::sqrt(sum);
+    });
+  }
+  unstage(*sums, out);
+}
+
+const RegisterKernel kernel("vector_norm", {allocate, compute});
+
+}  // namespace
+}  // namespace backlit

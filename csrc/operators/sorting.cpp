@@ -1,0 +1,76 @@
+// sort and topk.
+#include "kernels/sorting.h"
+
+#include "operators/reduction.h"
+
+namespace backlit {
+namespace {
+
+// Checks that the input's lines along `dim` can be ordered, and returns their length.
+int64_t checked_length(const Operator& op, const Tensor& input, int64_t dim) {
+  const int wrapped = wrap_dim(dim, input.ndim());
+  if (is_complex(input.dtype))
+    fail(public_name(op), " does not support complex dtypes, since they have no order");
+  const int64_t length = input.ndim() ? input.shape[wrapped] : 1;
+  if (length > UINT32_MAX)
+    fail(public_name(op), " takes at most ", UINT32_MAX, " elements along dim, not ", length);
+  return length;
+}
+
+// Calls kernel(in, values, positions, lines) on contiguous memory of a dtype that has one.
+template <class Kernel>
+void order(const Tensor& input, int64_t dim, PyObject* out, const Kernel& kernel) {
+  const DType dtype = accumulated_type(compute_type(input.dtype));
+  const TensorRef source = packed(input, dtype);
+  const Lines lines = lines_along(input.shape, wrap_dim(dim, input.ndim()));
+  Staged values(output(out, 0), dtype), positions(output(out, 1), DType::int64);
+  const auto run = [&]<class T>(T) {
+    const T* from = source->data<T>();
+    WithoutGil released(lines.size());
+    kernel(from, values->data<T>(), positions->data<int64_t>(), lines);
+  };
+  dtype == DType::int64 ? run(int64_t{}) : with_float_type(dtype, run);
+  values.finish();
+  positions.finish();
+}
+
+// sort(input, dim, descending, ...)
+Ref allocate_sort(const Operator& op, Args args) {
+  const Tensor& input = args.tensor(0);
+  checked_length(op, input, args.integer(1));
+  return tuple_of(empty_like(input, input.dtype, input.device()),
+                  empty_like(input, DType::int64, input.device()));
+}
+
+void compute_sort(const Operator&, Args args, PyObject* out) {
+  order(args.tensor(0), args.integer(1), out,
+        [descending = args.flag(2)](auto... memory) { sort_lines(memory..., descending); });
+}
+
+// topk(input, k, dim, largest, sorted)
+Ref allocate_topk(const Operator& op, Args args) {
+  const Tensor& input = args.tensor(0);
+  const int64_t count = args.integer(1), length = checked_length(op, input, args.integer(2));
+  if (input.dtype == DType::boolean) fail("topk does not support bool dtypes");
+  if (count < 0 || count > length)
+    fail("selected index k out of range: k is ", count, ", but dim has ", length, " elements");
+  Dims shape = input.shape;
+  if (input.ndim()) shape[wrap_dim(args.integer(2), input.ndim())] = count;
+  return tuple_of(empty(shape, input.dtype, input.device()),
+                  empty(shape, DType::int64, input.device()));
+}
+
+void compute_topk(const Operator&, Args args, PyObject* out) {
+  const int64_t count = args.tensor(0).ndim() ? args.integer(1) : 1;
+  const bool largest = args.flag(3), sorted = args.flag(4);
+  order(args.tensor(0), args.integer(2), out,
+        [=](auto... memory) { select_in_lines(memory..., count, largest, sorted); });
+}
+
+const RegisterKernel kernels[] = {
+    {"sort", {allocate_sort, compute_sort}},
+    {"topk", {allocate_topk, compute_topk}},
+};
+
+}  // namespace
+}  // namespace backlit

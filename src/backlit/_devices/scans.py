@@ -1,0 +1,43 @@
+"""Library kernels that carry a running result along a dimension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def _running(xp: Any, combine: Any, input: Any, dim: int) -> Any:
+    if xp.__name__ == "numpy":
+        return combine.accumulate(input, dim)
+    # Other libraries accumulate only sums and products, so the reach is doubled pass by pass.
+    out = input.copy()
+    lines, reach = xp.moveaxis(out, dim, 0), 1
+    while reach < len(lines):
+        lines[reach:] = combine(lines[:-reach], lines[reach:])
+        reach *= 2
+    return out
+
+
+def _widened(xp: Any, input: Any) -> Any:
+    """Long lines would drift in single precision."""
+    wide = {"f": xp.float64, "c": xp.complex128}.get(input.dtype.kind, xp.int64)
+    return xp.atleast_1d(input).astype(wide, "C", copy=False)
+
+
+def cumprod(xp: Any, input: Any, dim: int) -> Any:
+    """Multiply along `dim`, keeping every partial product."""
+    return xp.cumprod(_widened(xp, input), dim).astype(input.dtype, copy=False).reshape(input.shape)
+
+
+def logcumsumexp(xp: Any, input: Any, dim: int) -> Any:
+    """Add along `dim` in the space of logarithms, keeping every partial sum."""
+    sums = _running(xp, xp.logaddexp, _widened(xp, input), dim)
+    return sums.astype(input.dtype, copy=False).reshape(input.shape)
+
+
+def record_holders(xp: Any, input: Any, dim: int, largest: bool) -> Any:
+    """Return the index of the latest extreme element up to each place. A NaN beats any number."""
+    lines = xp.moveaxis(xp.atleast_1d(input), dim, -1)
+    best = _running(xp, xp.maximum if largest else xp.minimum, lines, -1)
+    places = xp.where((lines == best) | (lines != lines), xp.arange(lines.shape[-1]), 0)
+    holders = xp.moveaxis(_running(xp, xp.maximum, places, -1), -1, dim)
+    return xp.ascontiguousarray(holders).reshape(input.shape)

@@ -1,0 +1,40 @@
+"""Special functions from SciPy, or from the device's counterpart of it."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+
+@cache
+def special_functions(xp: Any) -> Any:
+    """Return the module of special functions that takes this namespace's arrays."""
+    prefix = "cupyx." if xp.__name__ == "cupy" else ""
+    return importlib.import_module(f"{prefix}scipy.special")
+
+
+def _polygamma(xp: Any, sp: Any, n: Any, x: Any) -> Any:
+    if not n.any():
+        return sp.digamma(x)
+    return (2 * (n % 2) - 1) * sp.gamma(n + 1) * sp.zeta(n + 1, x)
+
+
+# Those that are not the library's function of the same name.
+_OTHERS: dict[str, Callable[..., Any]] = {
+    "lgamma": lambda xp, sp, x: xp.where(xp.isinf(x), xp.inf, sp.gammaln(x)),
+    "polygamma": _polygamma,
+    "exponent": lambda xp, sp, x: xp.frexp(x)[1],
+    "airy_ai": lambda xp, sp, x: sp.airy(x)[0],
+    "spherical_j0": lambda xp, sp, x: xp.where(xp.isinf(x), 0, xp.where(x == 0, 1, xp.sin(x) / x)),
+}
+
+
+def evaluate(xp: Any, name: str, operands: tuple[Any, ...]) -> Any:
+    """Apply a special function. Working in float64 leaves narrower results correctly rounded."""
+    if operands[0].dtype.kind != "f":
+        return getattr(xp, name)(*operands)
+    sp, wide = special_functions(xp), [x.astype(xp.float64, copy=False) for x in operands]
+    result = _OTHERS[name](xp, sp, *wide) if name in _OTHERS else getattr(sp, name)(*wide)
+    return xp.asarray(result).astype(operands[0].dtype, copy=False)

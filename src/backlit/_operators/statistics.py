@@ -1,0 +1,182 @@
+"""Summaries of samples: sums that skip NaN, quantiles and covariances."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from .._table.expression import ops
+from .._table.rearranging import wrap_dim
+from .declare import DType, Ints, Operand, Tensor, composite
+
+
+@composite(grad_fn="NansumBackward0")
+def nansum(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """As `sum`, taking NaN for zero."""
+    return input.masked_fill(input.isnan(), False).sum(dim, keepdim, dtype=dtype)
+
+
+@composite()
+def nanmean(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """As `mean`, of the elements that are not NaN."""
+    if not (input.is_floating_point() or input.is_complex()):
+        raise RuntimeError(
+            "nanmean(): expected input to have floating point or complex dtype but got "
+            f"{input.dtype}"
+        )
+    return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)
+
+
+@composite()
+def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
+    """Count the elements that are not zero, overall or along `dim`."""
+    return input.bool().sum(dim)
+
+
+@composite(grad_fn="AminmaxBackward0", outputs=("min", "max"))
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Return both `amin` and `amax`."""
+    return input.amin(dim, keepdim), input.amax(dim, keepdim)
+
+
+_ROUNDINGS = {"lower": ops.floor, "higher": ops.ceil, "nearest": ops.round}
+
+
+def _fractions(name: str, input: Tensor, q: Any) -> Tensor:
+    if input.numel() == 0:
+        raise RuntimeError(f"{name}() input tensor must be non-empty")
+    if not input.is_floating_point() or input.element_size() < 4:
+        raise RuntimeError(
+            f"{name}() input tensor must be either float or double dtype, not {input.dtype}"
+        )
+    q = q if isinstance(q, Tensor) else input.new_full((), q)
+    if q.ndim > 1 or q.dtype is not input.dtype:
+        raise RuntimeError(
+            f"{name}() q must be a scalar or 1D tensor of the input's dtype, {input.dtype}, but "
+            f"has shape {list(q.shape)} and dtype {q.dtype}"
+        )
+    if q._payload is None and not q.is_meta and not ((q >= 0) & (q <= 1)).all():
+        raise RuntimeError(f"{name}() q must be in the range [0, 1] but got {q.tolist()}")
+    return q
+
+
+def _quantile(
+    name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str
+) -> Tensor:
+    if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
+        raise RuntimeError(
+            f"{name}() interpolation must be one of linear, lower, higher, midpoint or nearest, "
+            f"but got {interpolation}"
+        )
+    q = _fractions(name, input, q)
+    if dim is None or input.ndim == 0:
+        wrap_dim(dim or 0, input.ndim)
+        lines = input.reshape(*(1,) * (input.ndim * keepdim), -1)
+    else:
+        lines = input.unsqueeze(-1).transpose(dim := wrap_dim(dim, input.ndim), -1)
+        lines = lines if keepdim else lines.squeeze(dim)
+    ordered, last = lines.sort()[0], lines.shape[-1] - 1
+    nans = ordered.isnan().sum(-1, True)
+    ranks = q.reshape(-1) * (last - nans).clamp_min(0)
+    if name == "quantile":
+        ranks = ranks.masked_fill(nans > 0, last)
+
+    def at(places: Tensor) -> Tensor:
+        return ordered.gather(-1, places.long().clamp_max(last))
+
+    if interpolation in _ROUNDINGS:
+        values = at(_ROUNDINGS[interpolation](ranks))
+    else:
+        weight = ranks.frac() if interpolation == "linear" else 0.5
+        values = at(ranks).lerp(at(ranks.ceil()), weight)
+    return values.movedim(-1, 0) if q.ndim else values.squeeze(-1)
+
+
+@composite(grad_fn="SqueezeBackward4")
+def quantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """Find the values below which the fractions `q` of the elements lie, overall or along `dim`."""
+    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+
+
+@composite(grad_fn="SqueezeBackward4")
+def nanquantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """As `quantile`, among the elements that are not NaN."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+def _check_weights(name: str, weights: Tensor, count: int, whole: bool) -> None:
+    if weights.ndim > 1 or weights.numel() != count:
+        raise RuntimeError(
+            f"cov(): expected {name} to have one value for each of the {count} observations, but "
+            f"its shape is {list(weights.shape)}"
+        )
+    if weights.is_floating_point() == whole or weights.is_complex():
+        kind = "integral" if whole else "floating point"
+        raise RuntimeError(f"cov(): expected {name} to have {kind} dtype but got {weights.dtype}")
+    if (weights < 0).any():
+        raise RuntimeError(f"cov(): {name} cannot be negative")
+
+
+@composite()
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """Estimate the covariances of variables, given a row of observations for each.
+
+    `fweights` says how often each observation was made, and `aweights` how much it matters.
+    """
+    if input.ndim > 2 or input.dtype.name == "bool":
+        raise RuntimeError(
+            "cov(): expected input to have two or fewer dimensions and not to be bool, but got "
+            f"shape {list(input.shape)} and dtype {input.dtype}"
+        )
+    rows = ops.atleast_2d(input)
+    weights = rows.new_ones(rows.shape[1], dtype=rows.real.dtype)
+    for name, given in ("fweights", fweights), ("aweights", aweights):
+        if given is not None:
+            _check_weights(name, given, rows.shape[1], name == "fweights")
+            weights = weights * given
+    weights = weights if weights.is_floating_point() else weights.float()
+    total = weights.sum()
+    if weights.numel() and (fweights is not None or aweights is not None) and total == 0:
+        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
+    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
+    if freedom._payload is None and not freedom.is_meta and freedom <= 0:
+        warnings.warn("cov(): degrees of freedom is <= 0", stacklevel=2)
+    centred = rows - (rows * weights).sum(1, True) / total
+    return (centred @ (centred * weights).mH / freedom.clamp_min(0)).squeeze()
+
+
+@composite()
+def corrcoef(input: Tensor) -> Tensor:
+    """Estimate Pearson's correlations of variables, given a row of observations for each."""
+    covariances = cov(input)
+    if covariances.ndim == 0:
+        return covariances / covariances
+    spreads = covariances.diagonal().real.sqrt()
+    ratios = covariances / spreads.unsqueeze(1) / spreads
+    if ratios.is_complex():
+        return ops.complex(ratios.real.clamp(-1, 1), ratios.imag.clamp(-1, 1))
+    return ratios.clamp(-1, 1)

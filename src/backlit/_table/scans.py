@@ -1,0 +1,156 @@
+"""Running products, extremes and sums of exponentials along a dimension."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .entry import primitive
+from .expression import ops
+from .rearranging import wrap_dim
+
+
+def along_one_dim(t: Any) -> list[tuple[Any, ...]]:
+    """Give samples for an operator that keeps its input's shape."""
+    return [(t(3, 4), 0), (t(2, 7), -1), (t(), 0), (t(0, 2), 0), (t(2, 3, 2), 1)]
+
+
+def _shifted(input: Any, dim: int, by: int, fill: float) -> Any:
+    """Move elements `by` places along `dim`, in either direction, and fill the gap."""
+    gap = ops.full_like(input.narrow(dim, 0, abs(by)), fill)
+    kept = input.narrow(dim, max(-by, 0), input.shape[dim] - abs(by))
+    return ops.cat((gap, kept) if by > 0 else (kept, gap), dim)
+
+
+def _carried(terms: Any, factors: Any, dim: int, direction: int) -> Any:
+    """Solve `sums[i] = terms[i] + factors[i] * sums[i - direction]`, doubling the reach."""
+    step = direction
+    while abs(step) < terms.shape[dim]:
+        terms = terms + factors * _shifted(terms, dim, step, 0)
+        factors = factors * _shifted(factors, dim, step, 0)
+        step *= 2
+    return terms
+
+
+def _is_trivial(input: Any) -> bool:
+    return input.numel() <= 1
+
+
+def _cumprod_back(grad: Any, input: Any, out: Any, dim: int) -> Any:
+    if _is_trivial(input):
+        return grad
+    input, out = input.conj(), out.conj()
+    # Division is quicker, but needs a look at the values, which a wrapper cannot give.
+    if input._payload is None and not input.is_meta and input.all():
+        return ops._cumsum_from_end(grad * out, dim) / input
+    return _shifted(out, dim, 1, 1) * _carried(grad, _shifted(input, dim, -1, 0), dim, -1)
+
+
+primitive(
+    "_cumprod(input: Tensor, dim: int)",
+    grad_fn="CumprodBackward0",
+    kernel="scans.cumprod",
+    derivatives={"input": _cumprod_back},
+    tangent=lambda input_tangent, input, out, dim: (
+        input_tangent
+        if _is_trivial(input)
+        else _carried(input_tangent * _shifted(out, dim, 1, 1), input, dim, 1)
+    ),
+    axes=["dim"],
+    samples=lambda t: [
+        *along_one_dim(t),
+        (t.leaf(t.array([[2, 0, 3, 0, 5], [0, 2, 3, 4, 0]], t.dtype)), 1),
+    ],
+)
+
+
+def _cumprod(input: Any, dim: int, dtype: Any) -> Any:
+    wrap_dim(dim, input.ndim)
+    if dtype is None and not (input.is_floating_point() or input.is_complex()):
+        dtype = ops.library.int64
+    return ops._cumprod(input.to(dtype or input.dtype), dim)
+
+
+primitive(
+    "cumprod(input: Tensor, dim: int, *, dtype: DType | None = None)",
+    grad_fn="CumprodBackward0",
+    composite=True,
+    in_place=True,
+    definition=_cumprod,
+    samples=along_one_dim,
+    doc="Replace each element by the product of those up to it along `dim`.",
+)
+
+
+def _shares(input: Any, out: Any, dim: int) -> tuple[Any, Any]:
+    """Return how much of each running sum is its own element, and how much the sum before it."""
+    out = out.clamp_min(ops.library.finfo(out.dtype).min)
+    return (input - out).exp(), (_shifted(out, dim, 1, -float("inf")) - out).exp()
+
+
+def _logcumsumexp_back(grad: Any, input: Any, out: Any, dim: int) -> Any:
+    if _is_trivial(input):
+        return grad
+    own, earlier = _shares(input, out, dim)
+    return own * _carried(grad, _shifted(earlier, dim, -1, 0), dim, -1)
+
+
+def _logcumsumexp_forward(input_tangent: Any, input: Any, out: Any, dim: int) -> Any:
+    if _is_trivial(input):
+        return input_tangent
+    own, earlier = _shares(input, out, dim)
+    return _carried(input_tangent * own, earlier, dim, 1)
+
+
+primitive(
+    "_logcumsumexp(input: Tensor, dim: int)",
+    grad_fn="LogcumsumexpBackward0",
+    kernel="scans.logcumsumexp",
+    derivatives={"input": _logcumsumexp_back},
+    tangent=_logcumsumexp_forward,
+    axes=["dim"],
+    samples=along_one_dim,
+)
+
+
+def _logcumsumexp(input: Any, dim: int) -> Any:
+    if not input.is_floating_point():
+        raise NotImplementedError(f'"logcumsumexp" not implemented for {input.dtype}')
+    return ops._logcumsumexp(input, wrap_dim(dim, input.ndim))
+
+
+primitive(
+    "logcumsumexp(input: Tensor, dim: int)",
+    composite=True,
+    definition=_logcumsumexp,
+    samples=along_one_dim,
+    doc="Return log(cumsum(exp(x))) along `dim`, without overflow.",
+)
+primitive(
+    "_record_holders(input: Tensor, dim: int, largest: bool)",
+    kernel="scans.record_holders",
+    axes=["dim"],
+    samples=lambda t: [(t(3, 4), 0, True), (t(2, 5), 1, False)],
+    doc="Return the index of the extreme element up to each place along `dim`.",
+)
+
+
+def _running_extreme(name: str, extreme: str) -> None:
+    def definition(input: Any, dim: int) -> Any:
+        if input.is_complex():
+            raise NotImplementedError(f'"{name}" not implemented for {input.dtype}')
+        indices = ops._record_holders(input, wrap_dim(dim, input.ndim), extreme == "largest")
+        return input.gather(dim, indices), indices
+
+    primitive(
+        f"{name}(input: Tensor, dim: int)",
+        grad_fn=f"{name.title()}Backward0",
+        composite=True,
+        outputs=("values", "indices"),
+        definition=definition,
+        samples=along_one_dim,
+        doc=f"Find the {extreme} element up to each place along `dim`; of equal ones, the last.",
+    )
+
+
+_running_extreme("cummax", "largest")
+_running_extreme("cummin", "smallest")
