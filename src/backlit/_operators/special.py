@@ -18,7 +18,10 @@ def _is_inexact(input: Tensor) -> bool:
 
 @composite(grad_fn="NanToNumBackward0", in_place=True)
 def nan_to_num(
-    input: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+    input: Tensor,
+    nan: float | None = None,
+    posinf: float | None = None,
+    neginf: float | None = None,
 ) -> Tensor:
     """Replace NaN and the infinities, by default with zero and the dtype's extremes."""
     if not _is_inexact(input):
