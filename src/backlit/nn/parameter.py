@@ -79,7 +79,7 @@ class Buffer(Tensor, metaclass=_Marked):
 _LAZY = "a lazy module learns its shapes when it is first called, so call it once before this"
 _NEED_NO_SHAPE = (
     *("to", "type", "cpu", "cuda", "half", "bfloat16", "float", "double"),
-    *("detach", "requires_grad_", "is_floating_point", "is_complex"),
+    *("__get__", "__set__", "detach", "requires_grad_", "is_floating_point", "is_complex"),
 )
 
 
