@@ -37,9 +37,10 @@ def insertion_points(xp: Any, boundaries: Any, values: Any, right: bool) -> Any:
     if boundaries.ndim == 1:
         found = xp.searchsorted(boundaries, values.reshape(-1), "right" if right else "left")
         return found.reshape(values.shape)
+    shape, values = values.shape, values.reshape(*boundaries.shape[:-1], -1 if values.size else 0)
     length, passed = boundaries.shape[-1], xp.zeros(values.shape, xp.int64)
     for bit in reversed(range(length.bit_length())):
         further = xp.minimum(passed + (1 << bit), length)
         probe = xp.take_along_axis(boundaries, further - 1, -1)
         passed = xp.where(probe > values if right else probe >= values, passed, further)
-    return passed
+    return passed.reshape(shape)

@@ -153,16 +153,16 @@ def cov(
             f"shape {list(input.shape)} and dtype {input.dtype}"
         )
     rows = ops.atleast_2d(input)
-    weights = rows.new_ones(rows.shape[1], dtype=rows.real.dtype)
+    weights = rows.new_ones(rows.shape[1], dtype=ops.library.int64)
     for name, given in ("fweights", fweights), ("aweights", aweights):
         if given is not None:
             _check_weights(name, given, rows.shape[1], name == "fweights")
             weights = weights * given
-    weights = weights if weights.is_floating_point() else weights.float()
     total = weights.sum()
     if weights.numel() and (fweights is not None or aweights is not None) and total == 0:
         raise RuntimeError("cov(): weights sum to zero, can't be normalized")
-    freedom = total - correction * (1 if aweights is None else (weights * aweights).sum() / total)
+    lost = correction if aweights is None else (weights * aweights).sum() * correction / total
+    freedom = total - lost
     if freedom._payload is None and not freedom.is_meta and freedom <= 0:
         warnings.warn("cov(): degrees of freedom is <= 0", stacklevel=2)
     centred = rows - (rows * weights).sum(1, True) / total

@@ -181,3 +181,14 @@ def _median(name: str, doc: str) -> None:
 
 _median("median", "Find the middle element, overall or along `dim`; of two, the lower.")
 _median("nanmedian", "As `median`, among the elements that are not NaN.")
+
+primitive(
+    "_insertion_points(boundaries: Tensor, values: Tensor, right: bool)",
+    kernel="searching.insertion_points",
+    axes=[],
+    samples=lambda t: [
+        (t.fixed(5).sort()[0], t.fixed(2, 3), False),
+        (t.fixed(2, 5).sort()[0], t.fixed(2, 3), True),
+    ],
+    doc="Find where each value belongs among sorted boundaries: one vector, or one for each line.",
+)

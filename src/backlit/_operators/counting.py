@@ -1,0 +1,226 @@
+"""Distinct values, membership, and the bins that values fall into."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._table.expression import ops
+from .._table.rearranging import wrap_dim
+from .._types import float32, float64, int32, int64
+from .declare import Operand, Tensor, composite
+
+
+def _collapse_runs(items: Tensor, wants_inverse: bool, wants_counts: bool) -> list[Any]:
+    """Return the first of each run along dimension 0, each item's run, and the runs' lengths."""
+    changes = items[1:] != items[:-1]
+    changes = changes.flatten(1).any(1) if items.ndim > 1 else changes
+    is_first = ops.cat((changes.new_ones(min(1, len(items))), changes))
+    starts = is_first.nonzero().view(-1)
+    return [
+        items[starts],
+        is_first.cumsum(0) - 1 if wants_inverse else None,
+        ops.diff(starts, append=starts.new_full((1,), len(items))) if wants_counts else None,
+    ]
+
+
+def _items(input: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        return input.reshape(-1)
+    return input.movedim(wrap_dim(dim, input.ndim), 0)
+
+
+def _distinct(input: Tensor, dim: int | None, values: Tensor, inverse: Any, counts: Any) -> Any:
+    if dim is not None:
+        values = values.movedim(0, dim)
+    elif inverse is not None:
+        inverse = inverse.view(input.shape)
+    extras = [extra for extra in (inverse, counts) if extra is not None]
+    return (values, *extras) if extras else values
+
+
+@composite()
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """As `unique`, but without sorting: only equal neighbours are merged."""
+    return _distinct(input, dim, *_collapse_runs(_items(input, dim), return_inverse, return_counts))
+
+
+@composite()
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """Return the distinct elements, or slices along `dim`, in order; `sorted` only permits others.
+
+    On request, also return each element's index among them, and how often each occurs.
+    """
+    items = _items(input, dim)
+    if items.ndim == 1:
+        items, order = items.sort()
+    else:
+        order = ops.arange(len(items), device=items.device)
+        for column in reversed(items.detach().flatten(1).unbind(1)):
+            order = order[column[order].argsort()]
+        items = items[order]
+    values, runs, counts = _collapse_runs(items, return_inverse, return_counts)
+    inverse = None if runs is None else runs.scatter(0, order, runs)
+    return _distinct(input, dim, values, inverse, counts)
+
+
+def _tensor_beside(value: Operand, model: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.detach()
+    return model.new_full((), value, dtype=ops.result_type(model, value))
+
+
+def _comparable(name: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    if not (isinstance(a, Tensor) or isinstance(b, Tensor)):
+        raise TypeError(f"{name}() needs at least one tensor, but got two numbers")
+    dtype = ops.result_type(a, b)
+    if dtype.is_complex:
+        raise RuntimeError(f"{name}() does not support {dtype}, which has no order")
+    return _tensor_beside(a, b).to(dtype), _tensor_beside(b, a).to(dtype)
+
+
+@composite(method=False)
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Find where each value belongs in its sorted line: before equal ones, or after if `right`."""
+    if side not in (None, "right") and (side != "left" or right):
+        raise RuntimeError(
+            f"searchsorted(): side can only be 'left' or 'right', and must agree with `right`, but "
+            f"got side={side!r} and right={right}"
+        )
+    boundaries, values = _comparable("searchsorted", sorted_sequence, input)
+    same_lines = values.ndim == boundaries.ndim and values.shape[:-1] == boundaries.shape[:-1]
+    if boundaries.ndim != 1 and not (boundaries.ndim and same_lines):
+        raise RuntimeError(
+            "searchsorted(): boundaries tensor should be 1 dimension, or match the values in all "
+            f"but the last, but the shapes are {list(boundaries.shape)} and {list(values.shape)}"
+        )
+    if sorter is not None:
+        if sorter.shape != boundaries.shape:
+            raise RuntimeError(
+                "searchsorted(): boundary and sorter must have the same size, but got "
+                f"{list(boundaries.shape)} and {list(sorter.shape)}"
+            )
+        boundaries = boundaries.gather(-1, sorter)
+    places = ops._insertion_points(boundaries, values, right or side == "right")
+    return places.to(int32 if out_int32 else int64)
+
+
+@composite(method=False)
+def bucketize(
+    input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    """Find the bucket of each value, between sorted `boundaries`."""
+    if boundaries.ndim != 1:
+        raise RuntimeError(f"boundaries tensor must be 1 dimension, not {list(boundaries.shape)}")
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@composite(method=False)
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    """Say which `elements` are among `test_elements`. `assume_unique` is only a speed hint."""
+    values, wanted = _comparable("isin", elements, test_elements)
+    wanted = wanted.reshape(-1)
+    if len(wanted) <= 8:
+        found = (values == wanted.view(len(wanted), *(1,) * values.ndim)).any(0)
+    else:
+        wanted = wanted.sort()[0]
+        found = wanted[ops._insertion_points(wanted[:-1], values, False)] == values
+    return ~found if invert else found
+
+
+def _tally(bins: Tensor, count: int, weights: Tensor) -> Tensor:
+    return weights.new_zeros(count).scatter_add(0, bins, weights.expand(bins.shape))
+
+
+@composite()
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """Count how often each whole number from zero occurs, or add up its `weights`."""
+    if input.is_floating_point() or input.is_complex() or input.dtype.name == "bool":
+        raise NotImplementedError(f'"bincount" not implemented for {input.dtype}')
+    if input.ndim != 1 or (len(input) and input.min() < 0):
+        raise RuntimeError("bincount only supports 1-d non-negative integral inputs.")
+    if minlength < 0:
+        raise RuntimeError(f"minlength should be >= 0, not {minlength}")
+    if weights is None:
+        weights = input.new_ones((), dtype=int64)
+    elif weights.shape != input.shape:
+        raise RuntimeError(
+            "weights should be 1-d and have the same length as input, but the shapes are "
+            f"{list(weights.shape)} and {list(input.shape)}"
+        )
+    elif weights.dtype is not float32:
+        weights = weights.to(float64)
+    return _tally(input.long(), max(minlength, int(input.max()) + 1 if len(input) else 0), weights)
+
+
+def _even_edges(name: str, values: Tensor, bins: int, limits: Any, margin: float) -> Tensor:
+    """Return the edges of equal bins. A range of one point is widened by `margin`."""
+    if not values.is_floating_point():
+        raise NotImplementedError(f'"{name}" not implemented for {values.dtype}')
+    if bins <= 0:
+        raise RuntimeError(f"{name}(): bins must be > 0, but got {bins}")
+    low, high = limits or (map(float, values.aminmax()) if len(values) else (0, 1))
+    if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+        raise RuntimeError(f"{name}(): range of [{low}, {high}] is not finite, or is reversed")
+    if low == high:
+        low, high = low - margin, high + margin
+    return ops.linspace(low, high, bins + 1, dtype=values.dtype, device=values.device)
+
+
+def _histogram(values: Tensor, edges: Tensor, bins: Tensor, weights: Tensor | None) -> Tensor:
+    inside = (values >= edges[0]) & (values <= edges[-1])
+    amounts = inside.long() if weights is None else weights.detach().reshape(-1).where(inside, 0)
+    return _tally(bins.where(inside, 0), len(edges) - 1, amounts).to(values.dtype)
+
+
+@composite()
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Count the elements in equal bins from `min` to `max`, or over the data if those are equal."""
+    values = input.detach().reshape(-1)
+    limits = (min, max) if min != max or not len(values) else None
+    edges = _even_edges("histc", values, bins, limits, 1)
+    places = (values - edges[0]) * bins / (edges[-1] - edges[0])
+    return _histogram(values, edges, places.long().clamp_max(bins - 1), None)
+
+
+@composite(outputs=("hist", "bin_edges"))
+def histogram(
+    input: Tensor,
+    bins: Operand = 100,
+    *,
+    range: Any = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Any:
+    """Count the elements in `bins`, which is their edges or a number of equal ones over `range`."""
+    values = input.detach().reshape(-1)
+    if weight is not None and weight.shape != input.shape:
+        raise RuntimeError(
+            f"histogram(): weight has shape {list(weight.shape)}, not {list(input.shape)}"
+        )
+    if isinstance(bins, int):
+        edges = _even_edges("histogram", values, bins, range, 0.5)
+    elif isinstance(bins, Tensor) and range is None and bins.ndim == 1 and len(bins) > 1:
+        edges = bins.detach().clone()
+    else:
+        raise TypeError("histogram(): bins must be an int, or a vector of edges with no `range`")
+    counts = _histogram(values, edges, searchsorted(edges[1:-1], values, right=True), weight)
+    return counts / counts.sum() / edges.diff() if density else counts, edges

@@ -1,0 +1,124 @@
+"""Differences, slopes and areas of sampled functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._table.expression import ops
+from .._table.rearranging import wrap_dim, wrap_dims
+from .declare import Ints, Number, Tensor, composite
+
+
+def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Return all but the last along `dim`, and all but the first."""
+    pairs = max(input.size(dim) - 1, 0)
+    return input.narrow(dim, 0, pairs), input.narrow(dim, input.size(dim) - pairs, pairs)
+
+
+@composite()
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Take each element from the next along `dim`, `n` times over."""
+    if input.ndim == 0:
+        raise RuntimeError("diff expects input to be at least one-dimensional")
+    if n < 0:
+        raise RuntimeError(f"order must be non-negative but got {n}")
+    wrap_dim(dim, input.ndim)
+    if n == 0:
+        return input.clone()
+    if prepend is not None or append is not None:
+        input = ops.cat([part for part in (prepend, input, append) if part is not None], dim)
+    for _ in range(min(n, max(input.size(dim), 1))):
+        earlier, later = _neighbours(input, dim)
+        input = later ^ earlier if input.dtype.name == "bool" else later - earlier
+    return input
+
+
+def _along(vector: Tensor, dim: int, ndim: int) -> Tensor:
+    return vector.view(-1, *(1,) * (ndim - 1 - dim))
+
+
+def _twice_the_areas(y: Tensor, x: Tensor | None, dx: Any, dim: int) -> Tensor:
+    dim = wrap_dim(dim, y.ndim)
+    if y.dtype.name == "bool":
+        raise RuntimeError("trapezoid: received a bool input for `y`, but bool is not supported")
+    if x is not None and dx is not None:
+        raise TypeError("trapezoid() takes the points `x` or their spacing `dx`, not both")
+    left, right = _neighbours(y, dim)
+    if x is None:
+        return (left + right) * (1 if dx is None else dx)
+    if x.ndim == 1:
+        if len(x) != y.size(dim):
+            raise RuntimeError(
+                "trapezoid: There must be one `x` value for each sample point, but there are "
+                f"{len(x)} for {y.size(dim)}"
+            )
+        x = _along(x, dim, y.ndim)
+    return (left + right) * diff(x.view(*(1,) * (y.ndim - x.ndim), *x.shape), 1, dim - y.ndim)
+
+
+@composite(method=False, aliases=["trapz"])
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
+) -> Tensor:
+    """Integrate along `dim` by the trapezoidal rule, at the points `x` or `dx` apart."""
+    return _twice_the_areas(y, x, dx, dim).sum(dim) * 0.5
+
+
+@composite(method=False)
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
+) -> Tensor:
+    """As `trapezoid`, keeping the integral up to each point after the first."""
+    return (_twice_the_areas(y, x, dx, dim) * 0.5).cumsum(dim)
+
+
+def _slopes(input: Tensor, spacing: Any, dim: int, edge_order: int) -> Tensor:
+    """Differentiate the parabola through each point and its neighbours, in Newton's form."""
+    length = input.size(dim)
+    if length <= edge_order:
+        raise RuntimeError(
+            f"gradient expected each dimension size to be at least edge_order+1, not {length}"
+        )
+    if not isinstance(spacing, Tensor) or spacing.ndim == 0:
+        steps = input.new_ones(length - 1) * spacing
+    elif spacing.shape == (length,):
+        steps = diff(spacing)
+    else:
+        raise RuntimeError(
+            f"gradient expected spacing of {length} coordinates, not of shape {list(spacing.shape)}"
+        )
+    steps = _along(steps, dim, input.ndim).expand(*input.shape[:dim], -1, *input.shape[dim + 1 :])
+    chords = diff(input, 1, dim) / steps
+    (before, after), (left, right) = _neighbours(steps, dim), _neighbours(chords, dim)
+    inner = (left * after + right * before) / (before + after)
+    first, last = chords.narrow(dim, 0, 1), chords.narrow(dim, -1, 1)
+    if edge_order == 2:
+        # On a parabola, a chord's slope is the mean of the slopes at its ends.
+        first, last = 2 * first - inner.narrow(dim, 0, 1), 2 * last - inner.narrow(dim, -1, 1)
+    return ops.cat((first, inner, last), dim)
+
+
+@composite(method=False)
+def gradient(
+    input: Tensor, *, spacing: Any = 1, dim: Ints | None = None, edge_order: int = 1
+) -> Any:
+    """Estimate the slope of sampled values along each of `dim`, by central differences.
+
+    `spacing` is one step for all, or a step or a vector of coordinates for each dimension.
+    """
+    if edge_order not in (1, 2):
+        raise RuntimeError(f"gradient only supports edge_order=1 and edge_order=2: {edge_order}")
+    dims = range(input.ndim) if dim is None else wrap_dims(dim, input.ndim)
+    if not isinstance(spacing, list | tuple):
+        spacing = [1 if spacing is None else spacing] * len(dims)
+    if len(spacing) != len(dims):
+        raise RuntimeError(
+            f"gradient expected spacing for each of {len(dims)} dimensions, not {len(spacing)}"
+        )
+    return tuple(_slopes(input, s, d, edge_order) for s, d in zip(spacing, dims, strict=True))
