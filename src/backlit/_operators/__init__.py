@@ -27,6 +27,7 @@ _FAMILIES = (
     "factories",
     "indexing",
     "legacy",
+    "matrices",
     "norms",
     "overrides",
     "padding",

@@ -81,7 +81,8 @@ def _all_positional(function: Any) -> Any:
     return types.FunctionType(code, function.__globals__, None, None, function.__closure__)
 
 
-def _fields(entry: Entry) -> dict[str, Any]:
+def _fields(entry: Entry, namespace: str | None) -> dict[str, Any]:
+    results = f"linalg_{entry.name}" if namespace == "linalg" else entry.name
     from_library = entry.kernel and "." in entry.kernel
     python_kernel = partial(run_library, entry.kernel) if from_library else entry.definition
     return {
@@ -93,7 +94,7 @@ def _fields(entry: Entry) -> dict[str, Any]:
         "view": entry.view,
         "creates": entry.creates,
         "node_name": entry.grad_fn,
-        "result_type": result_type(entry.name, entry.outputs) if entry.outputs else None,
+        "result_type": result_type(results, entry.outputs) if entry.outputs else None,
         "differentiable_outputs": entry.differentiable_outputs,
         **(_rule_fields(entry) if entry.derivatives else {}),
     }
@@ -137,7 +138,7 @@ def _publish(name: str, entry: Entry, op: _core.Operator, namespace: str | None)
 
 def declare(entry: Entry, namespace: str | None = None) -> _core.Function:
     """Make an entry's operator and its in-place form, and add them to their public names."""
-    fields = _fields(entry)
+    fields = _fields(entry, namespace)
     op = _define(entry.key, entry, {**fields, "mutates": entry.name.endswith("_")})
     functions = [_publish(name, entry, op, namespace) for name in (entry.name, *entry.aliases)]
     if entry.in_place:

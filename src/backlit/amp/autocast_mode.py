@@ -20,7 +20,7 @@ _NARROWED = {"addmm", "attention", "baddbmm", "bmm", "convolution", "dot", "mm",
 _WIDENED_EVERYWHERE = {
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cdist", "cross_entropy",
     "huber_loss", "mse_loss", "nll_loss", "nll_loss2d", "prod", "smooth_l1_loss",
-    "soft_margin_loss",
+    "soft_margin_loss", "linalg", "fft", "matrix_exp",
 }  # fmt: skip
 _WIDENED_ON_CUDA = {
     "acos", "asin", "cosh", "cumprod", "cumsum", "erfinv", "exp", "expm1", "group_norm",

@@ -1,0 +1,10 @@
+"""Finds the SciPy that goes with an array namespace."""
+
+import importlib
+from typing import Any
+
+
+def scipy_for(xp: Any, part: str) -> Any:
+    """Return `scipy.<part>` for NumPy, or `cupyx.scipy.<part>` for CuPy."""
+    package = "cupyx.scipy" if xp.__name__ == "cupy" else "scipy"
+    return importlib.import_module(f"{package}.{part}")

@@ -1,0 +1,112 @@
+"""Library kernels for the QR, eigenvalue and singular value decompositions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .libraries import scipy_for
+from .matrices import LinAlgError, adjoint, by_columns, each_matrix, raise_first_failure
+
+
+def qr(xp: Any, input: Any, mode: str) -> tuple[Any, Any]:
+    """Return Q, which is empty in mode "r", and R."""
+    if mode == "r":
+        no_columns = xp.empty((*input.shape[:-1], 0), input.dtype)
+        return no_columns, by_columns(xp, xp.linalg.qr(input, mode))
+    q, r = xp.linalg.qr(input, mode)
+    return by_columns(xp, q), by_columns(xp, r)
+
+
+def reflectors(xp: Any, input: Any) -> tuple[Any, Any]:
+    """Return R with Householder's vectors below it, and their scales."""
+    transposed, scales = xp.linalg.qr(input, "raw")
+    return by_columns(xp, transposed.swapaxes(-1, -2)), scales
+
+
+def _converged(xp: Any, caller: str, function: Callable[..., Any], input: Any, *args: Any) -> Any:
+    # LAPACK can loop for ever on an infinity, so it never sees one.
+    problem = "The algorithm failed to converge because the input matrix"
+    broken = xp.asarray(~xp.isfinite(input).all((-2, -1)))
+    raise_first_failure(xp, broken, caller, f"{problem} contained non-finite values (infs or NaNs)")
+    try:
+        return function(input, *args)
+    except xp.linalg.LinAlgError:
+        raise LinAlgError(f"{caller}: {problem} is ill-conditioned") from None
+
+
+def _triangle(xp: Any, input: Any, upper: bool) -> tuple[Any, str]:
+    return (xp.triu(input), "U") if upper else (xp.tril(input), "L")
+
+
+def eigh(xp: Any, input: Any, upper: bool) -> tuple[Any, Any]:
+    """Return a Hermitian matrix's eigenvalues, ascending, and its eigenvectors."""
+    values, vectors = _converged(xp, "linalg.eigh", xp.linalg.eigh, *_triangle(xp, input, upper))
+    return values, by_columns(xp, vectors)
+
+
+def eigh_values(xp: Any, input: Any, upper: bool) -> Any:
+    """Return a Hermitian matrix's eigenvalues, ascending."""
+    return _converged(xp, "linalg.eigh", xp.linalg.eigvalsh, *_triangle(xp, input, upper))
+
+
+def _complex(xp: Any, array: Any) -> Any:
+    return array.astype(xp.result_type(array.dtype, "complex64"))
+
+
+def eig(xp: Any, input: Any) -> tuple[Any, Any]:
+    """Return the eigenvalues and eigenvectors, as complex numbers."""
+    values, vectors = _converged(xp, "linalg.eig", xp.linalg.eig, input)
+    return _complex(xp, values), by_columns(xp, _complex(xp, vectors))
+
+
+def eig_values(xp: Any, input: Any) -> Any:
+    """Return the eigenvalues, as complex numbers."""
+    return _complex(xp, _converged(xp, "linalg.eig", xp.linalg.eigvals, input))
+
+
+def svd(xp: Any, input: Any, full: bool) -> tuple[Any, Any, Any]:
+    """Return U, the singular values, descending, and the adjoint of V."""
+    u, values, vh = _converged(xp, "linalg.svd", xp.linalg.svd, input, full)
+    return by_columns(xp, u), values, by_columns(xp, vh)
+
+
+def svd_values(xp: Any, input: Any) -> Any:
+    """Return the singular values, descending."""
+    return _converged(xp, "linalg.svd", xp.linalg.svd, input, False, False)
+
+
+def pseudoinverse(xp: Any, input: Any, atol: Any, rtol: Any, hermitian: bool) -> Any:
+    """Return the pseudoinverse, the rank and the singular values."""
+    if hermitian:
+        values, u = eigh(xp, input, False)
+        vh = adjoint(u)
+    else:
+        u, values, vh = svd(xp, input, False)
+    sizes = abs(values)
+    largest = sizes.max(-1, keepdims=True) if sizes.size else sizes
+    kept = sizes > xp.maximum(atol[..., None], rtol[..., None] * largest)
+    scaled = adjoint(vh) * xp.where(kept, 1 / values, 0)[..., None, :]
+    return xp.ascontiguousarray(scaled @ adjoint(u)), kept.sum(-1), sizes
+
+
+def matrix_exp(xp: Any, input: Any) -> Any:
+    """Return the matrix exponentials: all NaN for a matrix that is not finite."""
+    if input.size == 0 or input.shape[-1] == 1:
+        return xp.exp(input)
+    expm = scipy_for(xp, "linalg").expm
+    finite = xp.isfinite(input).all((-2, -1), keepdims=True)
+    wide = xp.where(finite, input, 0).astype(xp.result_type(input.dtype, "float64"))
+    (out,) = each_matrix(xp, lambda matrix: (expm(matrix),), input.shape[:-2], wide)
+    return xp.ascontiguousarray(xp.where(finite, out, xp.nan), input.dtype)
+
+
+def check_phase(xp: Any, input: Any, vectors: str) -> Any:
+    """Refuse a loss that changes when complex vectors turn; `input` holds its rates of change."""
+    if (abs(input) > 1e-2).any():
+        raise RuntimeError(
+            f"complex {vectors} are specified up to multiplication by e^{{i phi}}, and the loss "
+            "depends on that phase, so its gradient is ill-defined. Use only what the phase leaves "
+            "alone, such as their absolute values or `v @ v.mH`."
+        )
+    return input.copy()

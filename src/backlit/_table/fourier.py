@@ -1,0 +1,52 @@
+"""Discrete Fourier transforms. Each divides its sums by `count ** power`."""
+
+from typing import Any
+
+from .entry import linear
+from .expression import ops
+
+
+def _multiplicity(half: Any, dim: int, length: int) -> Any:
+    """How often each frequency of half a spectrum occurs in the whole, shaped to broadcast."""
+    frequency = ops.library.arange(half.size(dim), device=half.device)
+    counts = 1 + ((frequency > 0) & (2 * frequency < length))
+    return counts.view(-1, *[1] * (half.ndim - 1 - dim % half.ndim))
+
+
+def _from_real_back(grad: Any, input_shape: Any, dim: Any, power: float) -> Any:
+    length = input_shape[dim[-1]]
+    return ops._fft_to_real(grad / _multiplicity(grad, dim[-1], length), dim, power, length)
+
+
+def _to_real_back(grad: Any, dim: Any, power: float, length: int) -> Any:
+    half = ops._fft_from_real(grad, dim, power)
+    return half * _multiplicity(half, dim[-1], length)
+
+
+linear(
+    "_fft(input: Tensor, dim: Ints, power: float, inverse: bool)",
+    grad_fn="FftC2CBackward0",
+    kernel="fourier.transform",
+    axes=["dim"],
+    transpose=lambda grad, dim, power, inverse: ops._fft(grad, dim, power, not inverse),
+    samples=lambda t: [(t.complex(2, 5), (1,), 0, False), (t.complex(3, 4), (0, 1), 0.5, True)],
+    doc="Transform complex numbers.",
+)
+linear(
+    "_fft_from_real(input: Tensor, dim: Ints, power: float)",
+    grad_fn="FftR2CBackward0",
+    kernel="fourier.from_real",
+    axes=["dim"],
+    transpose=_from_real_back,
+    samples=lambda t: [(t(2, 5), (1,), 0), (t(4, 3), (1, 0), 1)],
+    doc="Transform real numbers, keeping the frequencies from 0 up along the last of `dim`.",
+)
+linear(
+    "_fft_to_real(input: Tensor, dim: Ints, power: float, length: int)",
+    grad_fn="FftC2RBackward0",
+    kernel="fourier.to_real",
+    axes=["dim"],
+    transpose=_to_real_back,
+    samples=lambda t: [(t.complex(2, 3), (1,), 1, 5), (t.complex(3, 2), (1, 0), 0.5, 4)],
+    doc="Transform back from `length // 2 + 1` frequencies along the last of `dim`.",
+)
