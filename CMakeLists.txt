@@ -66,3 +66,13 @@ foreach(level IN LISTS levels)
 endforeach()
 
 install(TARGETS _core LIBRARY DESTINATION backlit)
+
+# A wheel's type stubs are made from the operators that it declares. An editable install has none,
+# since they would hide the source from editors.
+if(SKBUILD_STATE STREQUAL "wheel")
+  add_custom_target(stubs ALL
+    COMMAND "${Python_EXECUTABLE}" -I -S -B codegen/stubs.py $<TARGET_FILE:_core> "${CMAKE_BINARY_DIR}/stubs"
+    DEPENDS _core
+    WORKING_DIRECTORY "${CMAKE_SOURCE_DIR}")
+  install(DIRECTORY "${CMAKE_BINARY_DIR}/stubs/" DESTINATION backlit)
+endif()

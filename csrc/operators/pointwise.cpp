@@ -14,19 +14,34 @@ constexpr int64_t kSmall = 32768;
 
 bool is_mask(const Operator& op, int i) { return op.formula->masks >> i & 1; }
 
+// A factor such as `add`'s alpha takes the operands' dtype, and so must fit in it.
+bool is_factor(const Operator& op, int i) {
+  static PyObject* const alpha = PyUnicode_InternFromString("alpha");
+  return op.parameters[i].name == alpha && op.parameters[i].kind == Kind::number;
+}
+
 DType promoted_type(const Operator& op, Args args) {
   Promotion promotion;
+  PyObject* factor = nullptr;
   for (int i = 0; i < args.size; ++i) {
     if (is_mask(op, i)) {
       if (is_tensor(args[i]) && args.tensor(i).dtype > DType::uint8)
         fail(op.name, " expected its mask or condition to be a boolean tensor, but got a tensor ",
              "with dtype ", args.tensor(i).dtype);
+    } else if (is_factor(op, i)) {
+      factor = args[i];
     } else if (op.parameters[i].kind != Kind::real &&
                (i == 0 || op.formula->result != Result::first)) {
+      // PyTorch refuses even `1 - mask`, which would be promoted.
+      if (is_tensor(args[i]) && args.tensor(i).dtype == DType::boolean &&
+          (op.name.starts_with("sub") || op.name.starts_with("rsub")))
+        hook("unsupported_dtype", op, "Bool");
       promotion.add(args[i]);
     }
   }
   const DType dtype = promotion.result();
+  if (factor && category(number_dtype(factor)) > std::max(category(dtype), Category::integer))
+    fail(op.name, ": for input tensors of dtype ", dtype, ", argument alpha must not be ", factor);
   const Result result = op.formula->result;
   const bool to_float = result == Result::to_float || result == Result::float_real;
   return to_float && !is_differentiable(dtype) ? default_dtype : dtype;

@@ -33,7 +33,8 @@ FUNCTIONS = _by_feature(
         "sparse tensors": "hspmm smm sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor "
         "sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor spmm sspaddmm",
         "quantization": "dequantize fake_quantize_per_channel_affine "
-        "fake_quantize_per_tensor_affine quantize_per_channel quantize_per_tensor",
+        "fake_quantize_per_tensor_affine int_repr q_scale q_zero_point qscheme "
+        "quantize_per_channel quantize_per_tensor",
         "graph capture": "SymBool SymFloat SymInt cond while_loop",
         "TorchScript": "ScriptFunction ScriptModule",
     }

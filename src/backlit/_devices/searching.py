@@ -16,7 +16,7 @@ def scatter_combine(xp: Any, input: Any, dim: int, index: Any, src: Any, reduce:
     places = list(xp.indices(index.shape, sparse=True))
     places[dim] = index
     # NumPy has a quick path for one flat index.
-    flat = sum(p * (s // out.itemsize) for p, s in zip(places, out.strides, strict=True))
+    flat: Any = sum(p * (s // out.itemsize) for p, s in zip(places, out.strides, strict=True))
     fold = {"prod": xp.multiply, "amax": xp.maximum, "amin": xp.minimum}[reduce]
     fold.at(out.reshape(-1), flat.reshape(-1), src.reshape(-1))
     return out

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import _core, _types
 from .._devices.backends import resolve_device
 from .declare import Device, DType, MemoryFormat, Operand, Tensor, composite
@@ -113,13 +111,13 @@ def _view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
 
 
 @composite(method=False)
-def result_type(tensor1: Operand, tensor2: Operand) -> Any:
+def result_type(tensor: Operand, other: Operand) -> DType:
     """Return the dtype that arithmetic on the two would give."""
-    return _core.result_type((tensor1, tensor2))
+    return _core.result_type((tensor, other))
 
 
 @composite()
-def promote_types(type1: DType, type2: DType) -> Any:
+def promote_types(type1: DType, type2: DType) -> DType:
     """Return the smallest dtype that holds both."""
     return _core.promote_types(type1, type2)
 

@@ -30,7 +30,12 @@ def plain_number(value: Any) -> Any:
     """Return a bool, int, float or complex for a number of any class, and otherwise None."""
     if _is_numpy(value):
         value = value.item()
-    kinds = (bool, bool), (numbers.Integral, int), (numbers.Real, float), (numbers.Complex, complex)
+    kinds: Any = (
+        (bool, bool),
+        (numbers.Integral, int),
+        (numbers.Real, float),
+        (numbers.Complex, complex),
+    )
     for kind, plain in kinds:
         if isinstance(value, kind):
             return plain(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from .. import _core
 from .._core import Tensor
@@ -14,7 +14,7 @@ from .._table.arithmetic import zeros
 from .._table.entry import SLOT_KINDS, Entry, Rule, split_names
 from .._table.expression import parameters_of
 from .._table.signature import REQUIRED, read_parameters
-from .._types import Device, DType, Ints, MemoryFormat, Number
+from .._types import Device, DType, MemoryFormat, Number
 from . import in_place
 from .results import result_type
 
@@ -33,6 +33,8 @@ __all__ = [
     "variadic",
 ]
 
+# Callers give an int or any sequence, and the body gets a tuple: no one type suits both.
+Ints: TypeAlias = Any
 Operand = Tensor | Number
 Tensors = Sequence[Tensor]
 Indices = Sequence[Tensor | None]
@@ -84,7 +86,7 @@ def _all_positional(function: Any) -> Any:
 def _fields(entry: Entry, namespace: str | None) -> dict[str, Any]:
     results = f"linalg_{entry.name}" if namespace == "linalg" else entry.name
     from_library = entry.kernel and "." in entry.kernel
-    python_kernel = partial(run_library, entry.kernel) if from_library else entry.definition
+    python_kernel = partial(run_library, str(entry.kernel)) if from_library else entry.definition
     return {
         "kernel": None if from_library else entry.kernel,
         "python_kernel": _all_positional(python_kernel),

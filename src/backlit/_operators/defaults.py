@@ -16,7 +16,7 @@ _determinism = {"mode": False, "warn_only": False}
 
 
 @composite()
-def get_default_dtype() -> Any:
+def get_default_dtype() -> DType:
     """Return the dtype that Python floats become."""
     return _core.get_default_dtype()
 

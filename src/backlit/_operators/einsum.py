@@ -122,7 +122,7 @@ class _Planner:
         @cache
         def best(group: frozenset[int]) -> tuple[int, Tree]:
             first, *rest = sorted(group)
-            options = [(0, first)] if not rest else []
+            options: list[tuple[int, Tree]] = [(0, first)] if not rest else []
             for count in range(len(rest) - 1, -1, -1):
                 for joined in itertools.combinations(rest, count):
                     left = frozenset((first, *joined))

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .. import _core
-from .._types import int64, strided
+from .._types import float64, int64, strided
 from .declare import Device, DType, Ints, MemoryFormat, Number, Operand, Tensor, composite
 from .formats import strides_in_format
 
@@ -23,7 +23,7 @@ def finish(tensor: Tensor, layout: Any, requires_grad: bool) -> Tensor:
 
 def strides_like(input: Tensor, memory_format: MemoryFormat) -> tuple[int, ...]:
     """Return the strides of a new tensor that is modelled on `input`."""
-    strides = memory_format and strides_in_format(input.shape, memory_format)
+    strides = strides_in_format(input.shape, memory_format) if memory_format else None
     return _core.dense_strides(input) if strides is None else strides
 
 
@@ -38,7 +38,7 @@ def _declare_constant(name: str, value: int | None, filling: str) -> None:
         pin_memory: bool = False,
         memory_format: MemoryFormat = None,
     ) -> Tensor:
-        strides = memory_format and strides_in_format(size, memory_format)  # type: ignore[arg-type]
+        strides = memory_format and strides_in_format(size, memory_format)
         return finish(_new(None, size, strides, value, dtype, device), layout, requires_grad)
 
     def make_like(
@@ -180,7 +180,8 @@ def arange(
         )
     if (last - first) * stride < 0:
         raise RuntimeError(
-            f"upper bound and lower bound inconsistent with step sign: {first} -> {last} by {stride}"
+            "upper bound and lower bound inconsistent with step sign: "
+            f"{first} -> {last} by {stride}"
         )
     whole = all(isinstance(bound, int) for bound in (start or 0, *bounds)) and not isinstance(
         start, float
@@ -192,7 +193,7 @@ def arange(
     return finish(_arange(count, first, stride, dtype, device), layout, requires_grad)
 
 
-@composite()
+@composite(method=False)
 def linspace(
     start: Operand,
     end: Operand,
@@ -211,7 +212,7 @@ def linspace(
         raise RuntimeError("linspace only supports 0-dimensional start and end tensors")
     start, end = (bound.item() if isinstance(bound, Tensor) else bound for bound in (start, end))
     dtype = dtype or _core.result_type((start, end, 1.0))
-    counts, step = arange(steps, dtype=float, device=device), (end - start) / max(steps - 1, 1)  # type: ignore[arg-type]
+    counts, step = arange(steps, dtype=float64, device=device), (end - start) / max(steps - 1, 1)
     # Measuring from the nearer end makes both ends exact.
     values = (start + step * counts).where(
         counts < max(steps // 2, 1), end - step * (steps - 1 - counts)

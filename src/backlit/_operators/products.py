@@ -56,8 +56,10 @@ def addr(
     product = outer(vec1, vec2)
     base = input.expand(product.shape)
     if beta == 0:  # Then not even its NaNs count.
-        base = base.masked_fill(ops.ones((), dtype=bool, device=base.device), 0)
-    return ops.add(base if beta in (0, 1) else base * beta, product, alpha=alpha)
+        base = base.masked_fill(base.new_ones((), dtype=bool), 0)
+    elif beta != 1:
+        base = base.new_zeros(()).add(base, alpha=beta)
+    return base.add(product, alpha=alpha)
 
 
 @composite(grad_fn="AddbmmBackward0", in_place=True)
@@ -155,7 +157,9 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 
 @variadic
-def chain_matmul(*matrices: Tensor) -> Tensor:
+def chain_matmul(*matrices: Tensor, out: Tensor | None = None) -> Tensor:
     """Multiply matrices in the cheapest order; the old name of `linalg.multi_dot`."""
     _check_operands("chain_matmul", (2,) * max(len(matrices), 1), *matrices)
-    return ops.library.linalg.multi_dot(matrices) if len(matrices) > 1 else matrices[0].clone()
+    if len(matrices) == 1:
+        return ops.clone(matrices[0], out=out)
+    return ops.library.linalg.multi_dot(matrices, out=out)

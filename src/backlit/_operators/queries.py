@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._table.expression import ops
 from .._types import strided
 from .declare import Tensor, attribute, composite, method
 
@@ -26,13 +27,18 @@ def nbytes(self: Tensor) -> int:
     return self.numel() * self.element_size()
 
 
+def _is_on(kind: str) -> property:
+    def getter(self: Tensor) -> bool:
+        return self.device.type == kind
+
+    return property(getter, doc=f"Whether it is on {kind}.")
+
+
 for _kind in "cpu", "cuda", "meta", "mps", "xpu", "xla":
     setattr(
         Tensor,
         f"is_{_kind}",
-        property(
-            lambda self, kind=_kind: self.device.type == kind, doc=f"Whether it is on {_kind}."
-        ),
+        _is_on(_kind),
     )
 for _name, _value in (
     *((f"is_{form}", False) for form in ("sparse", "sparse_csr", "quantized", "nested", "mkldnn")),
@@ -57,6 +63,12 @@ def _is_view(self: Tensor) -> bool:
 def is_tensor(obj: Any) -> bool:
     """Say whether an object is a tensor."""
     return isinstance(obj, Tensor)
+
+
+@composite(method=False)
+def is_storage(obj: Any) -> bool:
+    """Say whether an object is a storage, typed or not."""
+    return isinstance(obj, ops.library.UntypedStorage | ops.library.TypedStorage)
 
 
 @composite(method=False)
@@ -90,6 +102,12 @@ def is_signed(input: Tensor) -> bool:
 
 
 @composite()
+def isreal(input: Tensor) -> Tensor:
+    """Say where the imaginary part is zero."""
+    return input.imag == 0 if input.is_complex() else ops.ones_like(input, dtype=bool)
+
+
+@composite()
 def is_nonzero(input: Tensor) -> bool:
     """Say whether the only element is not zero."""
     return bool(input)
@@ -114,7 +132,7 @@ def is_set_to(input: Tensor, tensor: Tensor) -> bool:
 def dim_order(input: Tensor) -> tuple[int, ...]:
     """Return the dimensions from the outermost in memory to the innermost."""
     dims = range(input.ndim)
-    return tuple(dims if input.is_contiguous() else sorted(dims, key=lambda d: -input.stride(d)))
+    return tuple(dims if input.is_contiguous() else sorted(dims, key=lambda d: -input.stride()[d]))
 
 
 @composite(function=False)

@@ -34,7 +34,7 @@ def resize_(input: Tensor, size: Ints, *, memory_format: MemoryFormat = None) ->
         return input
     if input.requires_grad:
         raise RuntimeError("cannot resize variables that require grad")
-    stride = strides_in_format(size, memory_format or contiguous_format)  # type: ignore[arg-type]
+    stride = strides_in_format(size, memory_format or contiguous_format)
     if stride is None:
         raise RuntimeError("resize_ cannot take preserve_format")
     return _point_at(input, input, size, stride, input.storage_offset())
@@ -75,5 +75,5 @@ def set_(
         size = (memory.numel() // input.element_size(),) if size is None else size
     else:
         raise TypeError(f"set_() needs a Tensor or a storage, but got {type(source).__name__}")
-    stride = stride or strides_in_format(size, contiguous_format)  # type: ignore[arg-type]
+    stride = stride or strides_in_format(size, contiguous_format)
     return _point_at(input, memory, size, stride, storage_offset)

@@ -47,7 +47,14 @@ def _slices(name: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -
         )
     index = index.reshape(-1)
     # A put would count negative indices from the end; this read refuses them.
-    ops._index(ops._new(index, (size,), (0,), 0), (index,), False)
+    try:
+        ops._index(ops._new(index, (size,), (0,), 0), (index,), False)
+    except IndexError:
+        kind = RuntimeError if name == "index_add" and input.ndim > 1 else IndexError
+        raise kind(
+            f"{name}(): an index is out of bounds for dimension {dim} with size {size}: they run "
+            f"from {int(index.min())} to {int(index.max())}"
+        ) from None
     return (*(None,) * dim, index)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from .._table.expression import ops
@@ -12,12 +13,14 @@ from .declare import Ints, Tensor, attribute, composite, variadic
 
 
 @composite(name="split")
-def _split_by_sizes(input: Tensor, split_size: Ints, dim: int = 0) -> Any:
+def _split_by_sizes(input: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     return input.split_with_sizes(split_size, dim)
 
 
 @composite(name="split", method=False)
-def _split_by_either(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
+def _split_by_either(
+    tensor: Tensor, split_size_or_sections: Any, dim: int = 0
+) -> tuple[Tensor, ...]:
     if not isinstance(split_size_or_sections, int | tuple | list):
         raise TypeError(f"split() needs a size or sizes, but got {split_size_or_sections!r}")
     return tensor.split(split_size_or_sections, dim)
@@ -80,6 +83,8 @@ def ravel(input: Tensor) -> Tensor:
 @composite()
 def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
     """View one dimension as several; one of `sizes` may be -1."""
+    if not input.ndim:
+        raise RuntimeError("unflatten needs a dimension to cut up, but the tensor has none")
     size, known = input.size(dim), math.prod(part for part in sizes if part != -1)
     parts = [size // known if part == -1 and known else part for part in sizes]
     if not parts or sizes.count(-1) > 1 or min(parts) < 0 or math.prod(parts) != size:
@@ -156,13 +161,17 @@ def mH(self: Tensor) -> Tensor:
     return self.mT.conj()
 
 
+def _set_part(part: str, input: Tensor, value: Any) -> None:
+    getattr(input, part)[...] = value
+
+
 for _part in "real", "imag":
     setattr(
         Tensor,
         _part,
         property(
             getattr(ops, _part),
-            lambda self, value, part=_part: getattr(self, part).__setitem__(..., value),
+            partial(_set_part, _part),
             doc=f"A view of the {_part} parts.",
         ),
     )

@@ -17,9 +17,14 @@ def _declare_copy(view: Entry, node: str) -> None:
         views = getattr(ops, view.name)(**keywords)
         return tuple(map(packed_copy, views)) if isinstance(views, tuple) else packed_copy(views)
 
+    copy.__annotations__["return"] = view.returns
     name = view.name.lstrip("_")
     doc = f"Return a contiguous copy of what `{name}` views."
-    fields = {"definition": copy, "composite": True, "method": name == "narrow"}
+    fields = {
+        "definition": copy,
+        "composite": True,
+        "method": name == "narrow",
+    }
     declare(Entry(f"{name}_copy", view.parameters, grad_fn=node, doc=doc, **fields))
 
 

@@ -73,12 +73,12 @@ pointwise(
 )
 
 AT_LEAST: dict[str, Any] = {
-    "categories": REALS,
+    "categories": ORDERED,
     "forward": lambda input, min: ops.maximum(input, min),
     "derivatives": {"input": lambda grad, input, min: ops.where(input >= min, grad, 0)},
 }
 AT_MOST: dict[str, Any] = {
-    "categories": REALS,
+    "categories": ORDERED,
     "forward": lambda input, max: ops.minimum(input, max),
     "derivatives": {"input": lambda grad, input, max: ops.where(input <= max, grad, 0)},
 }

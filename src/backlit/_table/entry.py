@@ -44,6 +44,8 @@ class Entry:
     # Names for the results of an operator that has several, and how many take gradients.
     outputs: Sequence[str] = ()
     differentiable_outputs = -1
+    # The type of a result that is neither one tensor nor has `outputs`, for the stubs.
+    returns = "Tensor"
     view = False
     random = False
     # Whether its result is independent of its inputs' values, so that it cuts no graph.

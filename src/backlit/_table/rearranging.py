@@ -38,6 +38,7 @@ def _flipped(input: Any, dims: Any) -> Any:
 linear(
     "flip(input: Tensor, dims: Ints)",
     grad_fn="FlipBackward0",
+    kernel="flip",
     definition=_flipped,
     traced=True,
     axes=["dims"],

@@ -60,7 +60,8 @@ def _std_mean_backward(
 
 
 def _declare(name: str, doc: str, **rules: Any) -> None:
-    shared = {"method": "_" not in name, "composite": True}
+    rules["returns"] = returns = "tuple[Tensor, Tensor]" if "_" in name else "Tensor"
+    shared = {"method": "_" not in name, "composite": True, "returns": returns}
     primitive(
         f"{name}(input: Tensor, dim: Ints | None = None, *, keepdim: bool = False, "
         "correction: float | None = None)",

@@ -217,16 +217,18 @@ native_composite(
 
 view(
     "split(input: Tensor, split_size: int, dim: int = 0)",
+    returns="tuple[Tensor, ...]",
     grad_fn="SplitBackward0",
     axes=["dim"],
     transpose=lambda grad, input_shape, dim, split_size: ops._join_pieces(
         grad, input_shape, dim, split_size
     ),
     samples=lambda t: [(t(2, 5), 2, 1), (t(4), 9)],
-    doc="Cut along a dimension into views of one size (the last may be shorter), or of given sizes.",
+    doc="Cut along a dimension into views of one size (the last may be less), or of given sizes.",
 )
 view(
     "split_with_sizes(input: Tensor, split_sizes: Ints, dim: int = 0)",
+    returns="tuple[Tensor, ...]",
     grad_fn="SplitWithSizesBackward0",
     kernel="split",
     axes=["dim"],
@@ -238,11 +240,13 @@ view(
 )
 native_composite(
     "chunk(input: Tensor, chunks: int, dim: int = 0)",
+    returns="tuple[Tensor, ...]",
     samples=lambda t: [(t(2, 5), 3, 1)],
     doc="Cut along a dimension into at most `chunks` views of one size; the last may be shorter.",
 )
 view(
     "unbind(input: Tensor, dim: int = 0)",
+    returns="tuple[Tensor, ...]",
     grad_fn="UnbindBackward0",
     axes=["dim"],
     transpose=lambda grad, input_shape, dim: ops._join_pieces(grad, input_shape, dim, ()),
