@@ -43,6 +43,10 @@ LAYERS = {
         Sequential(nn.Linear(6,4),nn.ReLU(True),nn.Sequential(nn.Linear(4,2),nn.ELU(inplace=True)))
         utils.parametrizations.weight_norm(nn.Linear(6,3));utils.weight_norm(nn.Linear(6,3),dim=None)
         utils.parametrizations.spectral_norm(nn.Linear(6,3));utils.spectral_norm(nn.Linear(6,3))
+        utils.parametrizations.orthogonal(nn.Linear(6,3))
+        utils.parametrizations.orthogonal(nn.Linear(6,6))
+        utils.parametrizations.orthogonal(nn.Linear(6,8),orthogonal_map='cayley')
+        utils.parametrizations.orthogonal(nn.Linear(6,8),use_trivialization=False)
         """.replace(";", " ").split(),
         (ROWS,),
     ),
@@ -279,6 +283,8 @@ def test_printed_containers():
         "xavier_normal_(t)",
         "kaiming_uniform_(t,.2)",
         "kaiming_normal_(t,0,'fan_out','relu')",
+        "orthogonal_(t,2)",
+        "orthogonal_(t[0].t())",
         "sparse_(t[0],.5)",
         "calculate_gain('tanh')",
     ],
