@@ -1,6 +1,7 @@
 #include "kernels/convert.h"
 
 #include "kernels/element.h"
+#include "kernels/halves.h"
 
 namespace backlit {
 namespace {
@@ -16,10 +17,49 @@ T read(const char* from) {
   return *reinterpret_cast<const T*>(from);
 }
 
+// Returns how many leading elements it converted.
+template <class To, class From>
+int64_t convert_in_vectors(To* to, const From* from, int64_t count) {
+  if constexpr (is_half_element<From> && std::is_same_v<To, float>)
+    return BACKLIT_AT_LEVEL(widen_halves)(&from->bits, to, count, std::is_same_v<From, BFloat16>);
+  if constexpr (is_half_element<To> && std::is_same_v<From, float>)
+    return BACKLIT_AT_LEVEL(narrow_to_halves)(from, &to->bits, count, std::is_same_v<To, BFloat16>);
+  return 0;
+}
+
+// Copies 4-byte elements from columns to rows, in squares of 4 by 4. Returns the rows done.
+int64_t transpose_words(const Patch to, const Patch from, int64_t rows, int64_t columns) {
+  typedef float Four __attribute__((vector_size(16), aligned(4)));
+  for (int64_t row = 0; row + 4 <= rows; row += 4) {
+    for (int64_t next = 0; next < columns; next += 4) {
+      const int64_t column = std::min(next, columns - 4);  // The last square may overlap.
+      const auto in = [&](int i) {
+        return *reinterpret_cast<const Four*>(from.data + (column + i) * from.column_step +
+                                              row * 4);
+      };
+      const auto out = [&](int i, Four low, Four high) {
+        char* first = to.data + (row + i) * to.row_step + column * 4;
+        *reinterpret_cast<Four*>(first) = __builtin_shufflevector(low, high, 0, 1, 4, 5);
+        *reinterpret_cast<Four*>(first + to.row_step) =
+            __builtin_shufflevector(low, high, 2, 3, 6, 7);
+      };
+      const Four a = in(0), b = in(1), c = in(2), d = in(3);
+      out(0, __builtin_shufflevector(a, b, 0, 4, 1, 5), __builtin_shufflevector(c, d, 0, 4, 1, 5));
+      out(2, __builtin_shufflevector(a, b, 2, 6, 3, 7), __builtin_shufflevector(c, d, 2, 6, 3, 7));
+    }
+  }
+  return rows / 4 * 4;
+}
+
 template <class To, class From>
 void convert(const Patch& to, const Patch& from, int64_t rows, int64_t columns) {
   const int64_t to_step = to.column_step, from_step = from.column_step;
-  for (int64_t row = 0; row < rows; ++row) {
+  int64_t row = 0;
+  if constexpr (std::is_same_v<To, From> && sizeof(To) == 4) {
+    if (to_step == 4 && from.row_step == 4 && from_step > 4 && columns >= 4)
+      row = transpose_words(to, from, rows, columns);
+  }
+  for (; row < rows; ++row) {
     char* target = to.data + row * to.row_step;
     const char* source = from.data + row * from.row_step;
     To* packed = reinterpret_cast<To*>(target);
@@ -29,7 +69,8 @@ void convert(const Patch& to, const Patch& from, int64_t rows, int64_t columns) 
         if constexpr (std::is_same_v<To, From>) {
           std::memmove(target, source, columns * sizeof(To));
         } else {
-          for (int64_t i = 0; i < columns; ++i)
+          int64_t i = convert_in_vectors(packed, reinterpret_cast<const From*>(source), columns);
+          for (; i < columns; ++i)
             packed[i] = cast_element<To>(read<From>(source + i * sizeof(From)));
         }
         continue;

@@ -1,5 +1,7 @@
 #include "kernels/indexed.h"
 
+#include <atomic>
+
 #include "kernels/element.h"
 
 namespace backlit {
@@ -25,21 +27,44 @@ void move_one(T& value, T& indexed) {
   }
 }
 
+struct Range {
+  uint64_t limit;
+  int64_t stride;
+  mutable std::atomic<bool> exceeded = false;
+};
+
 template <Transfer kDirection, class T>
-void move_tile(const void*, const Tile& tile) {
+void move_tile(const void* context, const Tile& tile) {
+  const Range& range = *static_cast<const Range*>(context);
   const Patch values = tile.operands[0], indexed = tile.operands[1], offsets = tile.operands[2];
-  const int64_t columns = tile.columns;
+  const uint64_t limit = range.limit;
+  const int64_t columns = tile.columns, stride = range.stride;
   const bool whole_rows = offsets.column_step == 0 && values.column_step == sizeof(T) &&
                           indexed.column_step == sizeof(T);
+  const bool within_rows = indexed.column_step == 0 && stride == 1 &&
+                           values.column_step == sizeof(T) &&
+                           offsets.column_step == sizeof(int64_t);
   for (int64_t row = 0; row < tile.rows; ++row) {
+    T *first = element<T>(values, row, 0), *second = element<T>(indexed, row, 0);
+    const int64_t* places = element<int64_t>(offsets, row, 0);
     if (whole_rows) {
-      T* first = element<T>(values, row, 0);
-      T* second = element<T>(indexed, row, 0) + *element<int64_t>(offsets, row, 0);
+      const uint64_t at = *places;
+      if (at >= limit) return range.exceeded.store(true);
+      second += at * stride;
       for (int64_t i = 0; i < columns; ++i) move_one<kDirection>(first[i], second[i]);
+    } else if (within_rows) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i) {
+        const uint64_t at = places[i];
+        if (at >= limit) return range.exceeded.store(true);
+        move_one<kDirection>(first[i], second[at]);
+      }
     } else {
-      for (int64_t i = 0; i < columns; ++i)
-        move_one<kDirection>(*element<T>(values, row, i),
-                             element<T>(indexed, row, i)[*element<int64_t>(offsets, row, i)]);
+      for (int64_t i = 0; i < columns; ++i) {
+        const uint64_t at = *element<int64_t>(offsets, row, i);
+        if (at >= limit) return range.exceeded.store(true);
+        move_one<kDirection>(*element<T>(values, row, i), element<T>(indexed, row, i)[at * stride]);
+      }
     }
   }
 }
@@ -77,19 +102,20 @@ bool add_offsets(const Dims& shape, const Strided& offsets, const Strided& index
   return valid;
 }
 
-void transfer(Transfer direction, const Dims& shape, const Strided& values, const Strided& indexed,
-              const Strided& offsets) {
+bool transfer(Transfer direction, const Dims& shape, const Strided& values, const Strided& indexed,
+              const Strided& offsets, int64_t limit, int64_t stride) {
   const Strided operands[] = {values, indexed, offsets};
   const int64_t size = item_size(values.dtype);
-  if (direction == Transfer::read)
-    return walk_tiles(shape, operands, kTileSize, Walk::fastest, mover<Transfer::read>(size),
-                      nullptr);
-  const TileTask task = direction == Transfer::write
+  const TileTask task = direction == Transfer::read ? mover<Transfer::read>(size)
+                        : direction == Transfer::write
                             ? mover<Transfer::write>(size)
                             : with_element_type(values.dtype, []<class T>(T) -> TileTask {
                                 return move_tile<Transfer::add, T>;
                               });
-  walk_tiles(shape, operands, kTileSize, Walk::in_order, task, nullptr);
+  const Range range{static_cast<uint64_t>(limit), stride};
+  walk_tiles(shape, operands, kTileSize,
+             direction == Transfer::read ? Walk::fastest : Walk::in_order, task, &range);
+  return !range.exceeded;
 }
 
 }  // namespace backlit

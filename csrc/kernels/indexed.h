@@ -14,7 +14,8 @@ enum class Transfer { read, write, add };
 
 // Pairs each element of `values` with the element of `indexed` that lies `offsets` further on.
 // Writes go in the order of the indices, so the last of several to one element wins.
-void transfer(Transfer direction, const Dims& shape, const Strided& values, const Strided& indexed,
-              const Strided& offsets);
+// Offsets count in steps of `stride`. Returns false, perhaps half way, if one is not in [0, limit).
+bool transfer(Transfer direction, const Dims& shape, const Strided& values, const Strided& indexed,
+              const Strided& offsets, int64_t limit = INT64_MAX, int64_t stride = 1);
 
 }  // namespace backlit

@@ -160,11 +160,20 @@ void transfer_along(Transfer direction, Args args, const Tensor& values) {
   Tensor &input = args.tensor(0), &index = args.tensor(2);
   if (index.numel == 0) return;
   const Selection selection = select_along("", input, args.integer(1), index);
-  Offsets offsets(selection);
-  offsets.add(input, wrap_dim(args.integer(1), input.ndim()), index, false, PyExc_RuntimeError);
+  const int dim = wrap_dim(args.integer(1), input.ndim());
+  const int64_t size = input.ndim() ? input.shape[dim] : 1;
+  const int64_t stride = input.ndim() ? input.strides[dim] : 0;
+  const TensorRef places =
+      index.dtype == DType::int64 ? TensorRef(&index) : packed(index, DType::int64);
+  const Strided indexed{input.bytes(), input.dtype, selection.strides}, offsets = strided(*places);
   Strided walked = strided(values);
   walked.strides.resize(index.ndim());
-  offsets.run(direction, walked, input);
+  {
+    const WithoutGil released(index.numel);
+    if (transfer(direction, selection.shape, walked, indexed, offsets, size, stride)) return;
+  }
+  // This finds the bad index, and names it.
+  Offsets(selection).add(input, dim, index, false, PyExc_RuntimeError);
 }
 
 Ref allocate_gather(const Operator&, Args args) {

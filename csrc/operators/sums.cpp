@@ -1,4 +1,6 @@
 // The reductions that add or multiply: sum, mean and prod, and for truth values any and all.
+#include "kernels/tiled_sum.h"
+#include "operators/layout.h"
 #include "operators/reduction.h"
 
 namespace backlit {
@@ -32,6 +34,22 @@ void find_truth(const Reduction& reduction, bool all, Tensor& out) {
   unstage(*lined.fold(fold, out), out);
 }
 
+// Lining up would first copy a strided or narrower input, which costs more than adding it up.
+bool sum_without_copying(const Tensor& input, DType dtype, Tensor& out, int64_t divisor) {
+  if (out.numel != 1 || input.numel < 4096 || !is_floating(dtype) || !is_floating(input.dtype) ||
+      (input.dtype == dtype && input.is_dense()))
+    return false;
+  const Dims shape = input.shape;
+  const Strided values = strided(input);
+  const TensorRef total = empty({}, DType::float64);
+  {
+    const WithoutGil released(input.numel);
+    *total->data<double>() = sum_in_tiles(shape, values, dtype) / divisor;
+  }
+  copy_values(out, *total);
+  return true;
+}
+
 template <Fold kFold>
 void compute_total(const Operator&, Args args, PyObject* result) {
   Tensor& out = as_tensor(result);
@@ -39,12 +57,15 @@ void compute_total(const Operator&, Args args, PyObject* result) {
   if (out.dtype == DType::boolean) return find_truth(reduction, kFold == Fold::prod, out);
   const DType dtype = accumulated_type(compute_type(out.dtype));
   if (dtype != out.dtype) reduction.input = rounded_to(*reduction.input, out.dtype);
+  if (kFold == Fold::sum && sum_without_copying(*reduction.input, dtype, out, 1)) return;
   unstage(*LinedUp(reduction, dtype, kFold).fold(kFold, out), out);
 }
 
 void compute_mean(const Operator&, Args args, PyObject* result) {
   Tensor& out = as_tensor(result);
   const Reduction reduction(args);
+  const Tensor& input = *reduction.input;
+  if (sum_without_copying(input, compute_type(out.dtype), out, input.numel)) return;
   const TensorRef sums =
       LinedUp(reduction, compute_type(out.dtype), Fold::sum).fold(Fold::sum, out);
   with_float_type(real_type(sums->dtype), [&]<class T>(T) {

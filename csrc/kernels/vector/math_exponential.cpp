@@ -60,6 +60,13 @@ constexpr Exact scaled_erfc(Exact x) {
   return std::numbers::inv_sqrtpi_v<Exact> / denominator;
 }
 
+// By Newton's method, for x near 1.
+constexpr Exact fourth_root(Exact x) {
+  Exact root = 1;
+  for (int step = 0; step < 12; ++step) root = (3 * root + x / (root * root * root)) / 4;
+  return root;
+}
+
 }  // namespace
 
 BACKLIT_BOTH_PRECISIONS(exp)
@@ -70,12 +77,15 @@ BACKLIT_BOTH_PRECISIONS(cosh)
 BACKLIT_BOTH_PRECISIONS(tanh)
 
 Vec<float> erf(Vec<float> x) {
-  // The variable is 1 / |x| - 1 / 2. Past 4, erf rounds to 1.
-  static constexpr auto scaled =
-      fit<float, 8>(-0.25, 0.5, [](Exact u) { return scaled_erfc(1 / (u + 0.5)); });
-  const Vec<float> size = clip(abs(x), 4.f);
-  const Vec<float> tail = Exponential<float>::of(-size * size).value() * scaled(1 / size - 0.5f);
-  return copysign(where(size < 1, erf_near_zero(size), 1 - tail), x);
+  // The fourth root of erfc is smooth enough for a polynomial, which spares an exponential and a
+  // division. The variable is |x| - 1. Past 4, erf rounds to 1.
+  static constexpr auto root = fit<float, 11>(0, 3, [](Exact u) {
+    const Exact gauss =
+        power_series(-(u + 1) * (u + 1) / 4, [](int k) { return 1 / factorial(k); });
+    return gauss * fourth_root(scaled_erfc(u + 1));
+  });
+  const Vec<float> size = clip(abs(x), 4.f), fourth = root(size - 1), second = fourth * fourth;
+  return copysign(where(size < 1, erf_near_zero(size), 1 - second * second), x);
 }
 
 Vec<float> erfc(Vec<float> x) {

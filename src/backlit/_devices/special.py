@@ -16,6 +16,7 @@ def special_functions(xp: Any) -> Any:
 
 
 def _polygamma(xp: Any, sp: Any, n: Any, x: Any) -> Any:
+    n = n[(slice(1),) * n.ndim]  # It is the same everywhere.
     if not n.any():
         return sp.digamma(x)
     return (2 * (n % 2) - 1) * sp.gamma(n + 1) * sp.zeta(n + 1, x)

@@ -143,3 +143,8 @@ def allclose(
 ) -> bool:
     """Say whether `isclose` holds everywhere."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+# Python 2's spellings of division, which PyTorch still has.
+for _name in "div", "rdiv", "idiv":
+    setattr(Tensor, f"__{_name}__", getattr(Tensor, f"__{_name[:-3]}truediv__"))

@@ -24,13 +24,7 @@ def _against_diagonal(
     return compare(ops._arange(columns, 0, 1, int64, device), meeting.unsqueeze(1))
 
 
-def _declare_triangle(name: str, side: str, inside: Any, outside: Any) -> None:
-    def triangle(input: Tensor, diagonal: int = 0) -> Tensor:
-        check_ndim(name, input, 2)
-        rows, columns = input.shape[-2:]
-        dropped = _against_diagonal(outside, rows, columns, diagonal, input.device)
-        return input.contiguous().masked_fill(dropped, 0)
-
+def _declare_triangle_indices(name: str, inside: Any) -> None:
     def indices(
         row: int,
         col: int,
@@ -44,14 +38,12 @@ def _declare_triangle(name: str, side: str, inside: Any, outside: Any) -> None:
         places = _against_diagonal(inside, row, col, offset, "cpu").nonzero().t().contiguous()
         return finish(places.to(resolve_device(device), dtype), layout, False)
 
-    triangle.__doc__ = f"Keep what is on or {side} a diagonal of each matrix, and zero the rest."
     indices.__doc__ = f"Return the rows and the columns of the elements that `{name}` keeps."
-    composite(name=name, grad_fn=f"{name.title()}Backward0", in_place=True)(triangle)
     composite(name=f"{name}_indices")(indices)
 
 
-_declare_triangle("tril", "below", ops.le, ops.gt)
-_declare_triangle("triu", "above", ops.ge, ops.lt)
+_declare_triangle_indices("tril", ops.le)
+_declare_triangle_indices("triu", ops.ge)
 
 
 @composite(grad_fn="DiagEmbedBackward0")

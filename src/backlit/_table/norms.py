@@ -33,8 +33,9 @@ def _slope(input: Any, out: Any, dim: Any, keepdim: bool, ord: float) -> Any:
 
 
 def _norm_back(grad: Any, input: Any, out: Any, dim: Any, keepdim: bool, ord: float) -> Any:
-    if ord == 2 and out.element_size() >= 4:
+    if ord == 2:
         # This makes one pass over the input. A zero vector gets a gradient of zero.
+        out = out.float() if out.element_size() < 4 else out
         scale = grad / out.masked_fill(out == 0, math.inf)
         return input * (ops._spread(scale, input.shape, dim, keepdim) if scale.ndim else scale)
     return _slope(input, out, dim, keepdim, ord) * ops._spread(grad, input.shape, dim, keepdim)

@@ -1,4 +1,4 @@
-"""Flipping, and the views of diagonals and of sliding windows."""
+"""Flipping, triangles, and the views of diagonals and of sliding windows."""
 
 from typing import Any
 
@@ -132,3 +132,33 @@ view(
     samples=lambda t: [(t(2, 7), 1, 3, 2), (t(6, 2), -2, 5, 1), (t(5), 0, 1, 3), (t(), 0, 1, 1)],
     doc="View each window of `size` elements, `step` apart, along a new last dimension.",
 )
+
+
+def _triangle(name: str, side: str, outside: Any) -> None:
+    def definition(input: Any, diagonal: int) -> Any:
+        rows, columns = (ops.arange(size, device=input.device) for size in input.shape[-2:])
+        meeting = rows.unsqueeze(1) + max(-len(rows), min(diagonal, len(columns)))
+        return input.masked_fill(outside(columns, meeting), 0)
+
+    linear(
+        f"{name}(input: Tensor, diagonal: int = 0)",
+        grad_fn=f"{name.title()}Backward0",
+        kernel=name,
+        in_place=True,
+        definition=definition,
+        transpose=lambda grad, diagonal: getattr(grad, name)(diagonal),
+        traced=True,
+        batching="generic.matrices",
+        samples=lambda t: [
+            (t(3, 4),),
+            (t(2, 4, 3), -1),
+            (t(4, 3).t(), 1),
+            (t(2, 2), 5),
+            (t(0, 2),),
+        ],
+        doc=f"Keep what is on or {side} a diagonal of each matrix, and zero the rest.",
+    )
+
+
+_triangle("tril", "below", ops.gt)
+_triangle("triu", "above", ops.lt)
