@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-
-@cache
-def special_functions(xp: Any) -> Any:
-    """Return the module of special functions that takes this namespace's arrays."""
-    prefix = "cupyx." if xp.__name__ == "cupy" else ""
-    return importlib.import_module(f"{prefix}scipy.special")
+from .libraries import scipy_for
 
 
 def _polygamma(xp: Any, sp: Any, n: Any, x: Any) -> Any:
@@ -36,6 +29,6 @@ def evaluate(xp: Any, name: str, operands: tuple[Any, ...]) -> Any:
     """Apply a special function. Working in float64 leaves narrower results correctly rounded."""
     if operands[0].dtype.kind != "f":
         return getattr(xp, name)(*operands)
-    sp, wide = special_functions(xp), [x.astype(xp.float64, copy=False) for x in operands]
+    sp, wide = scipy_for(xp, "special"), [x.astype(xp.float64, copy=False) for x in operands]
     result = _OTHERS[name](xp, sp, *wide) if name in _OTHERS else getattr(sp, name)(*wide)
     return xp.asarray(result).astype(operands[0].dtype, copy=False)

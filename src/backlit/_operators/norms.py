@@ -18,7 +18,7 @@ def _check_inexact(name: str, dtype: DType) -> None:
 
 
 def _norm_of_nothing(x: Tensor, ord: float, dim: Any, keepdim: bool) -> Tensor:
-    """Handle an empty input, for an order whose reduction has no identity."""
+    """Reduce an empty input by an order that has no identity: only an empty result will do."""
     if not dim or any(x.shape[d] == 0 for d in wrap_dims(dim, x.ndim)):
         raise RuntimeError(
             f"linalg.vector_norm cannot compute the {ord} norm on an empty dimension, because the "

@@ -15,7 +15,7 @@ ONLY_IN_SPECIAL: dict[str, Any] = {"function": False, "method": False, "in_place
 primitive(
     "_special(name: str, operands: Tensors)",
     kernel="special.evaluate",
-    axes=[],
+    batching="generic.leading",
     samples=lambda t: [("gammainc", (t.fixed(3, low=1), t.fixed(3, low=1)))],
     doc="Apply the function of this name to tensors of one shape and dtype.",
 )
@@ -41,9 +41,9 @@ def evaluate(name: str, *operands: Any) -> Any:
     return ops._special(name, as_floats(name, *operands))
 
 
-def _as_tangent(rule: Any, parameter: str = "input") -> Rule:
+def _as_tangent(rule: Any) -> Rule:
     """Turn a rule that scales `grad` into one that scales a tangent: only a name differs."""
-    names = (f"{parameter}_tangent", *rule.__code__.co_varnames[1:])
+    names = ("input_tangent", *rule.__code__.co_varnames[1:])
     code = rule.__code__.replace(co_varnames=names)
     return types.FunctionType(code, rule.__globals__, None, None, rule.__closure__)
 
@@ -161,7 +161,6 @@ def _of_two(name: str, node: str, derivative: Rule) -> None:
         grad_fn=f"{node}Backward0",
         definition=lambda input, other: evaluate(name, input, other),
         derivatives={"input": refuse, "other": derivative},
-        tangent=_as_tangent(derivative, "other"),
         axes=[],
         samples=lambda t: [(t.fixed(2, 3, low=1.2), t(2, 3, low=0.5))],
     )
