@@ -2,6 +2,7 @@
 
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
+#include "fusion/trace.h"
 #include "support/error.h"
 
 namespace backlit {
@@ -55,6 +56,7 @@ void accumulate_into_leaf(Tensor& leaf, TensorRef grad) {
          " when it was used: its `.data` was replaced before backward");
   {
     const Scoped one_at_a_time(thread_state.keeps_gil, true);
+    if (thread_state.trace) thread_state.trace->note_grad_read(leaf);
     const TensorRef total = leaf.grad;
     const bool afresh =
         !total || !leaf.extras || leaf.extras->filled_version != total->version->count;
@@ -63,6 +65,7 @@ void accumulate_into_leaf(Tensor& leaf, TensorRef grad) {
     } else {
       leaf.grad = thread_state.grad_enabled ? call<"add">(total, grad) : call<"add_">(total, grad);
     }
+    if (thread_state.trace && leaf.grad != total) thread_state.trace->add_grad_assignment(leaf);
     note_fill(leaf, afresh);
   }
   if (leaf.extras->hooks) call_method(leaf.extras->hooks, "accumulated", leaf);

@@ -3,6 +3,7 @@
 #include "autograd/rules.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
+#include "fusion/launch.h"
 #include "support/error.h"
 
 namespace backlit {
@@ -48,13 +49,6 @@ Ref as_fresh_results(Ref result) {
   return box(items);
 }
 
-Ref run_in_python(const Operator& op, Args args) {
-  const NoGrad no_grad;
-  const Scoped plain_tensors(thread_state.overrides_enabled, false);
-  Ref result = call_python_kernel(op, args);
-  return op.mutates ? Ref(args[0]) : as_fresh_results(std::move(result));
-}
-
 Ref run_kernel(const Operator& op, Args args, bool off_host) {
   if (op.functional && !op.kernel.in_place) [[unlikely]] {
     const NoGrad no_grad;
@@ -62,17 +56,12 @@ Ref run_kernel(const Operator& op, Args args, bool off_host) {
   }
   Ref out = op.kernel.allocate ? op.kernel.allocate(op, args) : nullptr;
   if (!out) [[unlikely]]
-    return run_in_python(op, args);
+    return thread_state.trace ? record_python_kernel(op, args) : run_in_python(op, args);
   if (!op.kernel.compute) return out;
   if (op.creates) off_host = false;  // Its model may be on another device than its result.
   if (!op.formula)
     for_each_output(out, [&](const Tensor& tensor, int) { off_host |= !tensor.on_host(); });
-  if (off_host) [[unlikely]] {
-    const NoGrad no_grad;
-    hook("compute_elsewhere", op, args.to_tuple(), out);
-  } else {
-    op.kernel.compute(op, args, out);
-  }
+  compiled_calls ? launch_compiled(op, args, out, off_host) : launch(op, args, out, off_host);
   return out;
 }
 
@@ -152,6 +141,13 @@ Ref intercept(const Operator& op, Args args) {
 }
 
 }  // namespace
+
+Ref run_in_python(const Operator& op, Args args) {
+  const NoGrad no_grad;
+  const Scoped plain_tensors(thread_state.overrides_enabled, false);
+  Ref result = call_python_kernel(op, args);
+  return op.mutates ? Ref(args[0]) : as_fresh_results(std::move(result));
+}
 
 Ref run_recorded(const Operator& op, Args args, PyObject* kernel) {
   const Survey survey(op, args);

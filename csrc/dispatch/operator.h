@@ -112,6 +112,9 @@ Ref dispatch(const Operator& op, Args args);
 // that is given.
 Ref run_recorded(const Operator& op, Args args, PyObject* kernel = nullptr);
 
+// Runs an operator's library kernel or definition, unrecorded.
+Ref run_in_python(const Operator& op, Args args);
+
 // Calls visit(tensor) on each tensor among the arguments.
 template <class Visit>
 void for_each_tensor(const Operator& op, Args args, Visit visit) {

@@ -5,6 +5,8 @@
 
 namespace backlit {
 
+class Trace;
+
 struct ThreadState {
   bool grad_enabled = true;
   bool inference_mode = false;
@@ -12,6 +14,8 @@ struct ThreadState {
   bool forward_mode = false;      // Results may be about to get tangents.
   bool overrides_enabled = true;  // Whether __torch_function__ is honoured.
   bool keeps_gil = false;         // During an update that other threads must not interleave with.
+  bool defers = false;            // Inside a compiled function.
+  Trace* trace = nullptr;         // Records this call, for replay.
   // These three are owned. Whoever sets one puts the earlier value back.
   PyObject* interceptors = nullptr;  // The pair (handler, rest), where rest is a pair or None.
   PyObject* supervisor = nullptr;    // Runs each node in the engine's place.

@@ -18,19 +18,35 @@ struct Formula {
   const Loop* (*real)();  // For float32 and float64, at the level in use.
 };
 
-// Fills kRepeatBytes with the element at its start.
-inline void repeat_element(char* bytes, int64_t size) {
-  uint64_t words[2];
-  std::memcpy(words, bytes, sizeof words);
-  if (size == 1) words[0] = uint64_t{static_cast<uint8_t>(bytes[0])} * 0x0101010101010101;
-  if (size == 4) words[0] = uint64_t{static_cast<uint32_t>(words[0])} * 0x100000001;
-  if (size < 16) words[1] = words[0];
+// Fills kRepeatBytes of `buffer` with one element, and returns the buffer.
+inline char* repeat_element(char* buffer, const char* element, int64_t size) {
+  uint64_t words[2] = {};
+  if (size == 1) {
+    words[0] = uint64_t{static_cast<uint8_t>(*element)} * 0x0101010101010101;
+  } else if (size == 4) {
+    std::memcpy(words, element, 4);
+    words[0] *= 0x100000001;
+  } else {
+    std::memcpy(words, element, 8);
+  }
+  size == 16 ? std::memcpy(words + 1, element + 8, 8) : std::memcpy(words + 1, words, 8);
   for (int at = 0; at < kRepeatBytes; at += sizeof words)
-    std::memcpy(bytes + at, words, sizeof words);
+    std::memcpy(buffer + at, words, sizeof words);
+  return buffer;
 }
 
-// `types` are those in which the loop writes the first operand and reads the others.
-void run_pointwise(Loop loop, const Dims& shape, std::span<const Strided> operands,
-                   const DType* types);
+// The most that one operand of a tile may hold, in the loop's type.
+constexpr int64_t kTileBytes = 8192;
+
+// Runs a loop on one tile, through buffers where an operand is not as the loop needs it.
+struct TileLoop {
+  void operator()(const Tile& tile) const;
+
+  Loop loop;
+  int count;
+  DType stored[kMaxOperands], types[kMaxOperands];  // In memory, and as the loop has them.
+};
+
+void run_pointwise(const TileLoop& tiles, const Dims& shape, std::span<const Strided> operands);
 
 }  // namespace backlit

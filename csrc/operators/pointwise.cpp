@@ -1,6 +1,7 @@
 // The kernel that all pointwise operators share: promotion, broadcasting and the output's layout.
 #include "operators/pointwise.h"
 
+#include "fusion/step.h"
 #include "operators/layout.h"
 #include "operators/prelude.h"
 
@@ -8,9 +9,6 @@ namespace backlit {
 namespace {
 
 using Result = Formula::Result;
-
-// Up to here one thread is fastest, and the tiles would only add cost.
-constexpr int64_t kSmall = 32768;
 
 bool is_mask(const Operator& op, int i) { return op.formula->masks >> i & 1; }
 
@@ -47,47 +45,10 @@ DType promoted_type(const Operator& op, Args args) {
   return to_float && !is_differentiable(dtype) ? default_dtype : dtype;
 }
 
-// The dtype that the operands are brought to.
-inline DType operand_type(const Operator& op, Args args) {
-  // Nearly always, they are real numbers and tensors of one floating type.
-  const Tensor* first = nullptr;
-  for (int i = 0; i < args.size; ++i) {
-    PyObject* value = args[i];
-    if (PyFloat_CheckExact(value) || PyLong_CheckExact(value)) continue;
-    if (!is_tensor(value) || (first && first->dtype != as_tensor(value).dtype))
-      return promoted_type(op, args);
-    first = &as_tensor(value);
-  }
-  const bool plain = first && is_floating(first->dtype) && !op.formula->masks;
-  return plain ? first->dtype : promoted_type(op, args);
-}
-
 DType result_type(const Operator& op, DType operands) {
   const Result result = op.formula->result;
   if (result == Result::boolean) return DType::boolean;
   return result >= Result::real ? real_type(operands) : operands;
-}
-
-struct TypedLoop {
-  Loop loop;
-  DType dtype;
-};
-
-TypedLoop loop_for(const Operator& op, DType dtype) {
-  const Formula& formula = *op.formula;
-  TypedLoop chosen;
-  if (is_floating(dtype)) {
-    chosen = {formula.real ? formula.real()[dtype == DType::float64] : nullptr,
-              compute_type(dtype)};
-  } else if (is_complex(dtype)) {
-    chosen = {formula.complex, DType::complex128};
-  } else {
-    chosen = dtype == DType::boolean ? TypedLoop{formula.boolean, dtype}
-                                     : TypedLoop{formula.integer, DType::int64};
-  }
-  if (!chosen.loop) [[unlikely]]
-    hook("unsupported_dtype", op, Piece(dtype).text.c_str());
-  return chosen;
 }
 
 Ref check_target(const Operator& op, Args args, const Dims& shape, DType dtype) {
@@ -134,46 +95,23 @@ Ref allocate(const Operator& op, Args args) {
 }
 
 void compute(const Operator& op, Args args, PyObject* result) {
-  Tensor& out = as_tensor(result);
-  const DType promoted = operand_type(op, args);
-  const auto [loop, dtype] = loop_for(op, promoted);
-  const bool compares = op.formula->result == Result::boolean;
+  const Tensor& out = as_tensor(result);
+  const PointwiseStep step(op, args, out);
+  if (step.is_small()) return step.run();
 
-  alignas(64) char repeated[kMaxOperands][kRepeatBytes];
-  char* data[kMaxOperands] = {out.bytes()};
-  DType types[kMaxOperands] = {compares ? DType::boolean : dtype};
-  unsigned repeats = 0;
-  bool direct = out.contiguous && out.dtype == types[0] && out.numel <= kSmall;
-  for (int i = 1; i <= args.size; ++i) {
-    types[i] = is_mask(op, i - 1) ? DType::boolean : dtype;
-    const Tensor* tensor = args.optional_tensor(i - 1);
-    if (!tensor) {
-      Ref number = args[i - 1];
-      if (compares && is_half(promoted)) {
-        store_number(repeated[i], promoted, number);
-        number = load_number(repeated[i], promoted);
-      }
-      store_number(repeated[i], types[i], number);
-    } else if (tensor->dtype == types[i] && tensor->numel == 1 && out.numel > 1) {
-      std::memcpy(repeated[i], tensor->bytes(), item_size(types[i]));
-    } else {
-      data[i] = tensor->bytes();
-      direct &= tensor->dtype == types[i] && tensor->contiguous && tensor->numel == out.numel;
-      continue;
-    }
-    data[i] = repeated[i];
-    if (out.numel > 1) repeat_element(repeated[i], item_size(types[i]));
-    repeats |= 1u << i;
+  TileLoop tiles{step.loop, step.operands.size()};
+  SmallVector<Strided, 4> operands;
+  for (int i = 0; i < tiles.count; ++i) {
+    const PointwiseStep::Operand& operand = step.operands[i];
+    const Tensor* tensor = i ? args.optional_tensor(i - 1) : &out;
+    tiles.stored[i] = operand.stored;
+    tiles.types[i] = operand.type;
+    operands.push_back(tensor ? strided(*tensor, out.shape)
+                              : Strided{operand.data(), operand.stored, Dims(out.ndim(), 0)});
   }
-  if (direct) return loop(data, repeats, out.numel);
-
-  SmallVector<Strided, 4> operands{strided(out)};
-  for (int i = 1; i <= args.size; ++i)
-    operands.push_back(repeats >> i & 1 ? Strided{data[i], types[i], Dims(out.ndim(), 0)}
-                                        : strided(args.tensor(i - 1), out.shape));
   const Dims shape = out.shape;
   const WithoutGil released(out.numel);
-  run_pointwise(loop, shape, {operands.begin(), operands.end()}, types);
+  run_pointwise(tiles, shape, {operands.begin(), operands.end()});
 }
 
 // number / tensor, which PyTorch computes and records as these two steps.
@@ -187,6 +125,37 @@ const RegisterKernel kernels[] = {
 };
 
 }  // namespace
+
+DType operand_type(const Operator& op, Args args) {
+  // Nearly always, they are real numbers and tensors of one floating type.
+  const Tensor* first = nullptr;
+  for (int i = 0; i < args.size; ++i) {
+    PyObject* value = args[i];
+    if (PyFloat_CheckExact(value) || PyLong_CheckExact(value)) continue;
+    if (!is_tensor(value) || (first && first->dtype != as_tensor(value).dtype))
+      return promoted_type(op, args);
+    first = &as_tensor(value);
+  }
+  const bool plain = first && is_floating(first->dtype) && !op.formula->masks;
+  return plain ? first->dtype : promoted_type(op, args);
+}
+
+TypedLoop loop_for(const Operator& op, DType dtype) {
+  const Formula& formula = *op.formula;
+  TypedLoop chosen;
+  if (is_floating(dtype)) {
+    chosen = {formula.real ? formula.real()[dtype == DType::float64] : nullptr,
+              compute_type(dtype)};
+  } else if (is_complex(dtype)) {
+    chosen = {formula.complex, DType::complex128};
+  } else {
+    chosen = dtype == DType::boolean ? TypedLoop{formula.boolean, dtype}
+                                     : TypedLoop{formula.integer, DType::int64};
+  }
+  if (!chosen.loop) [[unlikely]]
+    hook("unsupported_dtype", op, Piece(dtype).text.c_str());
+  return chosen;
+}
 
 const Operator& fused_operator(const char* name, const Formula& formula, int arity) {
   Operator& op = new_operator(name);

@@ -1,10 +1,21 @@
-// What generated rules need in order to run a derivative as one fused loop.
+// Choosing a pointwise operator's loop, and running a derivative as one fused loop.
 #pragma once
 
 #include "dispatch/registry.h"
 #include "kernels/pointwise.h"
 
 namespace backlit {
+
+// The dtype that the operands are brought to.
+DType operand_type(const Operator& op, Args args);
+
+struct TypedLoop {
+  Loop loop;
+  DType dtype;
+};
+
+// Raises if the operator does not take this dtype.
+TypedLoop loop_for(const Operator& op, DType dtype);
 
 // An operator named as in "tanh:input", whose operands are the rule's parameters.
 const Operator& fused_operator(const char* name, const Formula& formula, int arity);

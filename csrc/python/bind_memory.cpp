@@ -115,7 +115,11 @@ void bind_memory(nb::module_& module) {
   module.def("grow_storage", grow_storage);
   module.def("storage_bytes", storage_bytes);
   module.def("storage_owner", [](Tensor& tensor) { return tensor.storage->owner; });
-  module.def("mark_shared", [](Tensor& tensor) { tensor.storage->shared = true; });
+  module.def("mark_shared", [](Tensor& tensor) {
+    check_may_read_values();
+    run_deferred();
+    tensor.storage->shared = true;
+  });
   module.def("note_edit", [](Tensor& tensor) { note_edit(tensor, nullptr); });
   module.def("note_cut",
              [](Tensor& tensor) { tensor.cut = Origin::here(nullptr, Reason::detached); });

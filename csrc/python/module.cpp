@@ -1,6 +1,7 @@
 // The module `backlit._core`.
 #include "dispatch/registry.h"
 #include "dispatch/thread_state.h"
+#include "fusion/trace.h"
 #include "kernels/levels.h"
 #include "kernels/thread_pool.h"
 #include "python/bindings.h"
@@ -15,6 +16,7 @@ PyObject* run_in_module(PyObject*, PyObject* const* args, Py_ssize_t count) {
     if (count != 4 || !PyTuple_Check(args[2]) || !PyDict_Check(args[3]))
       fail_as(PyExc_TypeError, "expected a module, a function, a tuple and a dict");
     const Ref reference = steal(PyWeakref_NewRef(args[0], nullptr));
+    if (thread_state.trace) thread_state.trace->note_module(args[0]);
     const Scoped inside(thread_state.module, reference.get());
     return steal(PyObject_Call(args[1], args[2], PyDict_GET_SIZE(args[3]) ? args[3] : nullptr));
   });
@@ -64,6 +66,7 @@ void bind_core(nb::module_& module) {
   bind_table(module);
   bind_memory(module);
   bind_autograd(module);
+  bind_fusion(module);
   bind_members(module);
   bind_overrides(module);
 }

@@ -1,4 +1,5 @@
 // Tensors to and from nested Python lists.
+#include "fusion/trace.h"
 #include "operators/prelude.h"
 #include "python/slots.h"
 
@@ -79,6 +80,7 @@ class Reader {
 }  // namespace
 
 Ref to_nested_lists(const Tensor& tensor) {
+  check_may_read_values();
   if (!tensor.on_host()) return to_nested_lists(as_tensor(hook("host_copy", tensor)));
   // An alias, since making lists can run a finaliser that changes the tensor.
   const TensorRef values = alias_of(tensor);
@@ -104,6 +106,7 @@ TensorRef from_nested_lists(PyObject* data, PyObject* given_dtype) {
     next += item_size(dtype);
   }
   result->origin = Origin::here();
+  if (thread_state.trace) thread_state.trace->add_constant(*result);
   return result;
 }
 

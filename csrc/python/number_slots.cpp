@@ -1,5 +1,7 @@
 // Python's operators on tensors: each goes straight to its overloads, with no Python code run.
 #include "dispatch/call.h"
+#include "dispatch/thread_state.h"
+#include "fusion/trace.h"
 #include "python/slots.h"
 #include "support/error.h"
 #include "tensor/scalar.h"
@@ -44,7 +46,8 @@ int truth(PyObject* self) {
     if (tensor.numel != 1)
       fail("Boolean value of Tensor with ", tensor.numel ? "more than one value" : "no values",
            " is ambiguous: its shape is ", tensor.shape, ". Use any() or all().");
-    return PyObject_IsTrue(item_of(tensor));
+    return thread_state.trace ? thread_state.trace->add_check(as_tensor(self))
+                              : PyObject_IsTrue(item_of(tensor));
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "autograd/node.h"
 #include "dispatch/call.h"
+#include "dispatch/thread_state.h"
 #include "operators/layout.h"
 #include "support/error.h"
 
@@ -42,6 +43,7 @@ void grow_storage(Tensor& tensor, int64_t bytes) {
     fail("Trying to resize storage that is not resizable: NumPy or DLPack shares its memory");
   const TensorRef larger = empty({bytes}, DType::uint8, storage.device);
   call<"copy_">(with_layout(*larger, before->shape, {1}, 0), before);
+  if (thread_state.trace) hook("refuse_while_recording", "resize a tensor");
   std::swap(storage.data, larger->storage->data);
   std::swap(storage.bytes, larger->storage->bytes);
   std::swap(storage.owner, larger->storage->owner);

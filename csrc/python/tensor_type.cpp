@@ -2,6 +2,7 @@
 #include "autograd/history.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
+#include "fusion/trace.h"
 #include "python/properties.h"
 #include "python/slots.h"
 #include "python/surgery.h"
@@ -61,6 +62,7 @@ Ref require_grad(Tensor& tensor, PyObject* value) {
 }
 
 Ref get_grad(Tensor& tensor) {
+  if (thread_state.trace) thread_state.trace->note_grad_read(tensor);
   if (!tensor.grad && tensor.grad_fn && !tensor.retains_grad) hook("non_leaf_grad_read", tensor);
   return box(tensor.grad);
 }
@@ -83,6 +85,7 @@ void set_grad(Tensor& tensor, PyObject* value) {
   }
   if (tensor.extras && value != tensor.grad.get()) tensor.extras->fills = 0;
   tensor.grad = static_cast<Tensor*>(unless_none(value));
+  if (thread_state.trace) thread_state.trace->add_grad_assignment(tensor);
 }
 
 Ref get_data(Tensor& tensor) {
@@ -216,7 +219,8 @@ PyMethodDef methods[] = {
     query<Tensor, GET(t.numel)>("numel", "Return the number of elements."),
     query<Tensor, GET(t.offset)>("storage_offset", "Return where in its storage it starts."),
     query<Tensor, GET(item_size(t.dtype))>("element_size", "Return the bytes in one element."),
-    query<Tensor, GET(reinterpret_cast<intptr_t>(t.storage->data ? t.bytes() : nullptr))>(
+    query<Tensor, GET(reinterpret_cast<intptr_t>(t.storage->data || t.storage->awaited ? t.bytes()
+                                                                                       : nullptr))>(
         "data_ptr", "Return the address of the first element."),
     query<Tensor, GET(is_floating(t.dtype))>("is_floating_point",
                                              "Say whether it holds real floats."),

@@ -1,5 +1,6 @@
 #include "tensor/scalar.h"
 
+#include "dispatch/thread_state.h"
 #include "kernels/element.h"
 #include "support/box.h"
 #include "support/error.h"
@@ -92,9 +93,15 @@ Ref load_number(const void* element, DType dtype) {
   });
 }
 
+void check_may_read_values() {
+  if (thread_state.trace) [[unlikely]]
+    hook("refuse_reading_while_recording");
+}
+
 Ref item_of(const Tensor& tensor) {
   if (tensor.numel != 1)
     fail("a Tensor with ", tensor.numel, " elements cannot be converted to Scalar");
+  check_may_read_values();
   if (!tensor.on_host()) return item_of(as_tensor(hook("host_copy", tensor)));
   return load_number(tensor.bytes(), tensor.dtype);
 }

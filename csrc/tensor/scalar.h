@@ -25,6 +25,9 @@ void check_fits(PyObject* number, DType dtype);
 
 Ref load_number(const void* element, DType dtype);
 
+// Raises while a call is being recorded for replay, which could not repeat the read.
+void check_may_read_values();
+
 // The value of a one-element tensor on any device.
 Ref item_of(const Tensor& tensor);
 

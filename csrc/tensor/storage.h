@@ -24,10 +24,17 @@ struct Storage : Pooled<Storage> {
   char* data = nullptr;
   int64_t bytes = 0;
   Device device = nullptr;
-  Ref owner;            // Keeps `data` alive; null if it came from allocate_buffer().
-  bool shared = false;  // NumPy or DLPack can reach it, so it must not move or be reused.
-  bool hollow = false;  // It stands for a transform's wrapper, and holds nothing.
+  Ref owner;             // Keeps `data` alive; null if it came from allocate_buffer().
+  bool shared = false;   // NumPy or DLPack can reach it, so it must not move or be reused.
+  bool hollow = false;   // It stands for a transform's wrapper, and holds nothing.
+  bool awaited = false;  // Deferred operations read or write it, and they hold one reference.
+  uint64_t serial = ++made;
+
+  static inline uint64_t made = 0;
 };
+
+// Runs the operations that `compile` has deferred; see fusion/group.h.
+void run_deferred();
 
 Shared<Storage> new_storage(int64_t bytes, Device device);
 

@@ -104,9 +104,9 @@ void note_edit(Tensor& tensor, const Operator* op) {
 bool is_exclusive(const Tensor& tensor) {
   const Storage& storage = *tensor.storage;
   const bool lone_base = tensor.base && tensor.base->ob_refcnt == 1;
-  return tensor.ob_refcnt == 1 && storage.references == 1 + lone_base && !storage.shared &&
-         !storage.hollow && (storage.device || !storage.owner) && !tensor.requires_grad() &&
-         !tensor.extras && !tensor.weak_references && tensor.is_dense();
+  return tensor.ob_refcnt == 1 && storage.references == 1 + lone_base + storage.awaited &&
+         !storage.shared && !storage.hollow && (storage.device || !storage.owner) &&
+         !tensor.requires_grad() && !tensor.extras && !tensor.weak_references && tensor.is_dense();
 }
 
 void destroy_tensor(PyObject* self) {

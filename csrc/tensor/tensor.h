@@ -76,7 +76,11 @@ struct Tensor : PyObject, TensorFields {
     return wants_grad || grad_fn || (base && (base->wants_grad || base->grad_fn));
   }
 
-  char* bytes() const { return storage->data + offset * item_size(dtype); }
+  char* bytes() const {
+    if (storage->awaited) [[unlikely]]
+      run_deferred();
+    return storage->data + offset * item_size(dtype);
+  }
   template <class T>
   T* data() const {
     return reinterpret_cast<T*>(bytes());

@@ -52,6 +52,11 @@ def render(headline: str, quotes: Iterable[Quote] = (), why: str = "", fix: str 
     return "\n".join(lines)
 
 
+def describe_at(origin: Origin, headline: str, why: str, fix: str) -> str:
+    """Lay out an error that concerns one line."""
+    return render(headline, [quote(origin)], why, fix)
+
+
 @dataclass(frozen=True)
 class Finding:
     """One cause of a gradient problem. `file` and `line` are where the program has to change."""

@@ -5,7 +5,7 @@ from typing import Any
 
 _HOMES = {
     "_types": "CPU Origin SavedValue Size contiguous_format",
-    "_devices.backends": "allocate compute_elsewhere host_copy resolve_device",
+    "_devices.backends": "allocate compute_elsewhere compute_group host_copy resolve_device",
     "_operators.in_place": "write_in_place write_out",
     "_operators.formats": "is_in_format strides_in_format",
     "_operators.indexing": "expand_masks index_from_list index_item put_by_index",
@@ -20,6 +20,9 @@ _HOMES = {
     "autograd._edits": "copy_with_window",
     "autograd._hooks": "history_replaced",
     "func._wrappers": "current run_on_wrappers",
+    "_fusion.refusals": "check_may_record check_may_repeat is_own_check refuse_replaced_state "
+    "refuse_reading_while_recording refuse_while_recording replay_diverged",
+    "_diagnosis.finding": "describe_at",
     "_diagnosis.errors": "diagnose node_failed non_leaf_grad_read",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -7,7 +7,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from backlit import Tensor
+from backlit import Tensor, _core
 from backlit.utils.hooks import RemovableHandle
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
@@ -48,6 +48,8 @@ def _register(hooks: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandl
 def _with_hooks(step: Hook) -> Hook:
     @functools.wraps(step)
     def hooked_step(self: "Optimizer", *args: Any, **kwargs: Any) -> Any:
+        if _core.recording():
+            return _core.repeat_on_replay(hooked_step, (self, *args), kwargs)
         self._opt_called = True
         before, after = self._optimizer_step_pre_hooks, self._optimizer_step_post_hooks
         # A step reached through `super()` leaves the hooks to the outermost one.

@@ -1,12 +1,21 @@
 """The base class of learning-rate schedules. Its attributes are what a checkpoint holds."""
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from backlit import Tensor
+from backlit import Tensor, _core
 from backlit.optim.optimizer import Optimizer
+
+
+def _repeated_on_replay(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def repeated(*args: Any, **kwargs: Any) -> Any:
+        return _core.repeat_on_replay(step, args, kwargs)
+
+    return repeated
 
 
 class LRScheduler:
@@ -17,6 +26,10 @@ class LRScheduler:
 
     _get_lr_called_within_step = False
     _is_initial = False  # true in the constructor's own step
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.step = _repeated_on_replay(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self.optimizer = checked(optimizer)

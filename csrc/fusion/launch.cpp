@@ -1,0 +1,33 @@
+#include "fusion/launch.h"
+
+#include "fusion/group.h"
+#include "fusion/trace.h"
+
+namespace backlit {
+
+int compiled_calls = 0;
+
+void launch_compiled(const Operator& op, Args args, PyObject* out, bool off_host) {
+  if (thread_state.defers && op.formula && defer(op, args, as_tensor(out))) return;
+  // An edit may reach what is deferred by way of another storage over the same memory.
+  bool must_wait = op.mutates;
+  for_each_tensor(op, args, [&](const Tensor& tensor) { must_wait |= tensor.storage->awaited; });
+  if (must_wait) run_deferred();
+  Trace* const trace = thread_state.trace;
+  const Eagerly eagerly;
+  launch(op, args, out, off_host);
+  if (trace) trace->add_launch(op, args, out, off_host);
+}
+
+Ref record_python_kernel(const Operator& op, Args args) {
+  // A definition is made of operators, which are recorded one by one.
+  if (op.has_definition) return run_in_python(op, args);
+  run_deferred();
+  Trace& trace = *thread_state.trace;
+  const Eagerly eagerly;
+  Ref out = run_in_python(op, args);
+  trace.add_library_call(op, args, out);
+  return out;
+}
+
+}  // namespace backlit

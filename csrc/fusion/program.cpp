@@ -1,0 +1,184 @@
+#include "fusion/program.h"
+
+#include <map>
+
+#include "autograd/accumulator.h"
+#include "dispatch/call.h"
+#include "fusion/launch.h"
+#include "support/error.h"
+#include "tensor/scalar.h"
+
+namespace backlit {
+namespace {
+
+// A larger temporary is taken from the buffer cache for as long as it is needed, so that a
+// program holds next to nothing between its runs.
+constexpr int64_t kLargestFixed = 32 << 10;
+
+bool has_layout(const Tensor& tensor, const Tensor& layout) {
+  return tensor.offset == layout.offset && tensor.dtype == layout.dtype &&
+         tensor.shape == layout.shape && tensor.strides == layout.strides &&
+         tensor.device() == layout.device() && !tensor.storage->hollow;
+}
+
+Args as_args(PyObject* tuple) {
+  return {items_of(tuple).data(), static_cast<int>(items_of(tuple).size())};
+}
+
+struct Runner {
+  void operator()(const PointwiseStep& step) const { step.run(); }
+  void operator()(const Group& group) const { group.run(); }
+  void operator()(const Program::Launch& step) const {
+    launch(*step.op, as_args(step.args), step.out, step.off_host);
+  }
+  void operator()(const Program::LibraryCall& step) const {
+    const Ref results = run_in_python(*step.op, as_args(step.args));
+    if (step.op->mutates) return;
+    for_each_output(results, [&](Tensor& result, int i) {
+      Tensor& out = as_tensor(PyTuple_Check(step.out) ? items_of(step.out)[i] : step.out.get());
+      if (result.shape != out.shape) hook("replay_diverged", step.origin.to_python(), "shape");
+      call<"copy_">(out, result);
+    });
+  }
+  void operator()(const Program::Check& step) const {
+    if (PyObject_IsTrue(item_of(*step.value)) != step.expected)
+      hook("replay_diverged", step.origin.to_python(), "check");
+  }
+  void operator()(const Program::AssignGrad& step) const {
+    step.leaf->grad = step.grad.tensor();
+    if (step.leaf->grad) note_fill(*step.leaf, true);
+  }
+  void operator()(const Program::CallBack& step) const {
+    steal(PyObject_Call(step.function, step.args, step.keywords));
+    // It may have moved a storage's memory.
+    for (Buffer* buffer : program.borrowed) buffer->point_at(buffer->memory, buffer->shift);
+    for (Buffer* buffer : program.per_call)
+      if (buffer->memory) buffer->point_at(buffer->memory, buffer->shift);
+  }
+  void operator()(const Program::Allocate& step) const {
+    step.buffer->point_at(new_storage(step.buffer->stand_in->bytes, step.buffer->stand_in->device));
+  }
+  void operator()(const Program::Release& step) const { step.buffer->point_at(nullptr); }
+
+  const Program& program;
+};
+
+}  // namespace
+
+void Buffer::point_at(Shared<Storage> storage, int64_t start) {
+  memory = std::move(storage);
+  shift = start;
+  stand_in->data = memory ? memory->data + shift : nullptr;
+  if (stand_in->device) stand_in->owner = memory && memory->owner ? memory->owner.get() : Py_None;
+  if (!memory) version = nullptr;
+}
+
+TensorRef Place::tensor() const {
+  if (!buffer) return nullptr;
+  TensorRef tensor = alias_of(*layout);
+  if (!buffer->version) buffer->version = new Version;
+  tensor->version = buffer->version;
+  tensor->storage = buffer->memory;
+  tensor->offset += buffer->shift / item_size(tensor->dtype);
+  tensor->origin = layout->origin;
+  return tensor;
+}
+
+void Program::plan_memory() {
+  std::vector<std::vector<Buffer*>> starting(steps.size()), ending(steps.size());
+  for (Buffer& buffer : buffers) {
+    if (buffer.kind == Buffer::Kind::captured) borrowed.push_back(&buffer);
+    if (buffer.kind == Buffer::Kind::argument) per_call.push_back(&buffer);
+    if (buffer.kind < Buffer::Kind::temporary || buffer.first_step < 0) continue;
+    starting[buffer.first_step].push_back(&buffer);
+    if (buffer.last_step < std::ssize(steps)) ending[buffer.last_step].push_back(&buffer);
+  }
+  const auto is_fixed = [](const Buffer* buffer) {
+    return buffer->kind == Buffer::Kind::temporary && !buffer->stand_in->device &&
+           buffer->stand_in->bytes <= kLargestFixed;
+  };
+  std::map<int64_t, std::vector<char*>> spare;
+  std::vector<Step> planned;
+  planned.reserve(steps.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (Buffer* buffer : starting[i]) {
+      if (!is_fixed(buffer)) {
+        per_call.push_back(buffer);
+        planned.push_back(Allocate{buffer});
+        continue;
+      }
+      auto& places = spare[buffer->stand_in->bytes];
+      if (places.empty())
+        places.push_back(
+            fixed_memory.emplace_back(new_storage(buffer->stand_in->bytes, nullptr))->data);
+      buffer->stand_in->data = places.back();
+      places.pop_back();
+    }
+    planned.push_back(std::move(steps[i]));
+    for (Buffer* buffer : ending[i])
+      is_fixed(buffer) ? spare[buffer->stand_in->bytes].push_back(buffer->stand_in->data)
+                       : planned.push_back(Release{buffer});
+  }
+  steps = std::move(planned);
+}
+
+bool Program::is_valid() const {
+  for (const Captured& each : captured) {
+    const Tensor& now = *each.tensor;
+    if (now.storage != each.was.buffer->memory || now.requires_grad() != each.required_grad ||
+        !has_layout(now, *each.was.layout))
+      return false;
+  }
+  return std::ranges::all_of(found_grads, [](const FoundGrad& each) {
+    const Tensor* grad = each.leaf->grad;
+    if (!grad || !each.was.buffer) return !grad && !each.was.buffer;
+    const Buffer& buffer = *each.was.buffer;
+    return has_layout(*grad, *each.was.layout) && grad->storage->bytes >= buffer.stand_in->bytes &&
+           (buffer.kind == Buffer::Kind::argument || grad->storage == buffer.memory);
+  });
+}
+
+Ref Program::run(std::span<PyObject*> given) {
+  if (given.size() != arguments.size()) fail("a replay needs ", arguments.size(), " tensors");
+  struct Finally {
+    ~Finally() {
+      for (Buffer* buffer : program.per_call) buffer->point_at(nullptr);
+    }
+    Program& program;
+  } const finally{*this};
+  const Scoped is_running(running, true);
+  const Eagerly eagerly;
+  run_deferred();
+
+  for (size_t i = 0; i < given.size(); ++i) {
+    Tensor& tensor = *expect_tensor(given[i]);
+    const int64_t start = tensor.offset * item_size(tensor.dtype);
+    if (tensor.storage->hollow || tensor.device() != arguments[i]->stand_in->device ||
+        arguments[i]->stand_in->bytes > std::max<int64_t>(tensor.storage->bytes - start, 0))
+      fail("argument ", i, " of a replay is not laid out as it was in the recording");
+    arguments[i]->point_at(tensor.storage, start);
+    arguments[i]->version = tensor.version;
+    if (edits_argument[i]) note_edit(tensor, nullptr);
+  }
+  for (const FoundGrad& each : found_grads) {
+    Buffer* buffer = each.was.buffer;
+    if (!buffer || buffer->kind != Buffer::Kind::argument || buffer->first_step < 0) continue;
+    buffer->point_at(each.leaf->grad->storage);
+    buffer->version = each.leaf->grad->version;
+  }
+  for (Buffer* buffer : borrowed) buffer->point_at(buffer->memory);
+  for (const Captured& each : captured)
+    if (each.edited) note_edit(*each.tensor, nullptr);
+
+  const Runner runner{*this};
+  int64_t done = 0;
+  for (const Step& step : steps) {
+    std::visit(runner, step);
+    if (++done % 256 == 0) succeeded(PyErr_CheckSignals());
+  }
+  SmallVector<TensorRef, 4> tensors;
+  for (const Place& result : results) tensors.push_back(result.tensor());
+  return box(tensors);
+}
+
+}  // namespace backlit

@@ -1,0 +1,100 @@
+// A recorded call, which can be run again on new arguments without any of its Python.
+#pragma once
+
+#include <deque>
+#include <variant>
+
+#include "fusion/group.h"
+
+namespace backlit {
+
+// One storage that the call uses. Steps refer to `stand_in`, which is pointed at real memory.
+struct Buffer {
+  enum class Kind : uint8_t {
+    captured,   // It existed before the call.
+    argument,   // It is given anew with each call, as an argument or as a `.grad`.
+    temporary,  // The call makes it.
+    result,     // The call makes it, and it is returned or becomes a `.grad`.
+  };
+
+  void point_at(Shared<Storage> storage, int64_t start = 0);
+
+  Kind kind;
+  Shared<Storage> stand_in, memory;
+  int64_t shift = 0;  // Where in `memory` it starts, in bytes.
+  int first_step = -1, last_step = -1;
+  Shared<Version> version;  // Of the tensors over `memory`.
+};
+
+// A tensor as the recording saw it: a layout over a buffer.
+struct Place {
+  TensorRef tensor() const;
+
+  Buffer* buffer = nullptr;  // Null for None.
+  TensorRef layout;
+};
+
+struct Program {
+  struct Launch {
+    const Operator* op;
+    Ref args, out;
+    bool off_host;
+  };
+  struct LibraryCall : Launch {
+    Origin origin;
+  };
+  struct Check {
+    TensorRef value;
+    bool expected;
+    Origin origin;
+  };
+  struct AssignGrad {
+    TensorRef leaf;
+    Place grad;
+  };
+  struct CallBack {
+    Ref function, args, keywords;
+  };
+  struct Allocate {
+    Buffer* buffer;
+  };
+  struct Release {
+    Buffer* buffer;
+  };
+  using Step = std::variant<PointwiseStep, Launch, Group, LibraryCall, Check, AssignGrad, CallBack,
+                            Allocate, Release>;
+
+  // A tensor from before the call, as it was; and likewise the `.grad` that the call first found.
+  struct Captured {
+    TensorRef tensor;
+    Place was;
+    bool required_grad;
+    bool edited = false;
+  };
+  struct FoundGrad {
+    TensorRef leaf;
+    Place was;
+  };
+
+  // Gives temporaries their memory: fixed places for small ones, and steps for the rest.
+  void plan_memory();
+
+  // Whether the world is still as the recording found it.
+  bool is_valid() const;
+
+  // Takes tensors laid out as the recorded arguments were, and returns the results.
+  Ref run(std::span<PyObject*> given);
+
+  std::deque<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<Buffer*> arguments;
+  std::vector<bool> edits_argument;
+  std::vector<Captured> captured;
+  std::vector<FoundGrad> found_grads;
+  std::vector<Place> results;
+  std::vector<Buffer*> borrowed, per_call;  // Those pointed afresh, and those let go, at each run.
+  std::vector<Shared<Storage>> fixed_memory;
+  bool running = false;
+};
+
+}  // namespace backlit

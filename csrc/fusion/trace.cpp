@@ -1,0 +1,205 @@
+#include "fusion/trace.h"
+
+#include "dispatch/call.h"
+#include "fusion/launch.h"
+#include "tensor/scalar.h"
+
+namespace backlit {
+
+using BufferKind = Buffer::Kind;
+
+Buffer& Trace::add_buffer(Storage& storage, BufferKind kind) {
+  Buffer& buffer = program_.buffers.emplace_back(Buffer{.kind = kind, .stand_in = new Storage});
+  buffer.stand_in->bytes = storage.bytes;
+  buffer.stand_in->device = storage.device;
+  buffer.stand_in->owner = Py_None;
+  if (kind == BufferKind::captured) {
+    buffer.memory = &storage;
+    first_uses_[&buffer] = Origin::here();
+  }
+  return *(buffers_[storage.serial] = &buffer);
+}
+
+// The storage's buffer, which the next step needs.
+Buffer& Trace::use(Storage& storage) {
+  const auto found = buffers_.find(storage.serial);
+  Buffer& buffer =
+      found == buffers_.end() ? add_buffer(storage, BufferKind::captured) : *found->second;
+  buffer.last_step = program_.steps.size();
+  if (buffer.first_step < 0) buffer.first_step = buffer.last_step;
+  return buffer;
+}
+
+bool Trace::is_from_before(const Tensor& tensor) const {
+  const auto found = buffers_.find(tensor.storage->serial);
+  return found == buffers_.end() ? !tensor.storage->awaited || tensor.storage->data
+                                 : found->second->kind == BufferKind::captured;
+}
+
+Place Trace::place_of(Tensor& tensor) {
+  Place place{&use(*tensor.storage), alias_of(tensor)};
+  place.layout->storage = place.buffer->stand_in;
+  place.layout->version = new Version;
+  place.layout->inference = false;
+  place.layout->origin = tensor.origin;
+  return place;
+}
+
+void Trace::note_tensor(Tensor& tensor) {
+  if (!is_from_before(tensor) || !noted_.insert(&tensor).second) return;
+  program_.captured.push_back({&tensor, place_of(tensor), tensor.requires_grad()});
+  program_.captured.back().was.buffer->version = tensor.version;
+  captured_versions_.push_back(tensor.version->count);
+  if (tensor.base) note_tensor(*tensor.base);
+}
+
+void Trace::note_tensors(const Operator& op, Args args) {
+  for_each_tensor(op, args, [&](Tensor& tensor) { note_tensor(tensor); });
+}
+
+void Trace::note_result(Storage& storage) {
+  if (!buffers_.contains(storage.serial)) add_buffer(storage, BufferKind::temporary);
+}
+
+void Trace::note_module(PyObject* module) {
+  if (noted_.insert(module).second) modules.push_back(module);
+}
+
+// The value, with each tensor in it over its buffer's stand-in.
+Ref Trace::stand_ins(PyObject* value) {
+  if (is_tensor(value)) return place_of(as_tensor(value)).layout;
+  if (!PyTuple_CheckExact(value)) return value;
+  SmallVector<Ref, 8> items;
+  for (PyObject* item : items_of(value)) items.push_back(stand_ins(item));
+  return box(items);
+}
+
+TensorRef Trace::add_argument(Tensor& tensor) {
+  TensorRef stand_in = alias_of(tensor);
+  stand_in->origin = tensor.origin;
+  stand_in->offset = 0;
+  Storage& storage = *(stand_in->storage = new Storage);
+  storage.data = tensor.bytes();
+  storage.bytes = span_of(tensor.shape, tensor.strides) * item_size(tensor.dtype);
+  storage.device = tensor.device();
+  storage.owner = storage.device ? tensor.storage->owner : Ref(alias_of(tensor));
+  storage.shared = tensor.storage->shared;
+  program_.arguments.push_back(&add_buffer(storage, BufferKind::argument));
+  argument_versions_.emplace_back(tensor.version, tensor.version->count);
+  return stand_in;
+}
+
+void Trace::add_launch(const Operator& op, Args args, PyObject* out, bool off_host) {
+  if (!op.creates) note_tensors(op, args);
+  if (!op.mutates) for_each_output(out, [&](Tensor& tensor, int) { note_result(*tensor.storage); });
+  if (op.formula && !off_host) {
+    if (PointwiseStep step(op, args, as_tensor(out)); step.is_small()) {
+      for (auto& operand : step.operands)
+        if (operand.storage) operand.storage = use(*operand.storage).stand_in;
+      return program_.steps.push_back(std::move(step));
+    }
+  }
+  Program::Launch step{&op, stand_ins(args.to_tuple()), nullptr, off_host};
+  step.out = op.mutates ? Ref(items_of(step.args)[0]) : stand_ins(out);
+  program_.steps.push_back(std::move(step));
+}
+
+void Trace::add_library_call(const Operator& op, Args args, PyObject* out) {
+  hook("check_may_record", op);
+  note_tensors(op, args);
+  if (!op.mutates) for_each_output(out, [&](Tensor& tensor, int) { note_result(*tensor.storage); });
+  Program::LibraryCall step{{&op, stand_ins(args.to_tuple()), stand_ins(out)}, Origin::here(&op)};
+  program_.steps.push_back(std::move(step));
+}
+
+void Trace::add_group(Group group) {
+  for (size_t i = 0; i < group.steps.size(); ++i) {
+    for (int k = 0; k < group.steps[i].operands.size(); ++k) {
+      Storage*& storage = group.steps[i].operands[k].storage;
+      // One that lived in a block is gone, and all that matters of it is that it is no number.
+      static Storage* const gone = new Storage;
+      if (storage) storage = group.blocks[i][k] >= 0 ? gone : &*use(*storage).stand_in;
+    }
+  }
+  program_.steps.push_back(std::move(group));
+}
+
+void Trace::add_constant(Tensor& tensor) {
+  const Eagerly eagerly;
+  // The function may edit it, so each replay starts from a copy.
+  const Ref args[] = {&tensor, call<"clone">(tensor), Py_False};
+  note_result(*tensor.storage);
+  add_launch(*function<"copy_">().overloads.at(0), {borrowed(args), 3}, &tensor, false);
+}
+
+bool Trace::add_check(Tensor& tensor) {
+  if (hook("is_own_check") != Py_True) check_may_read_values();
+  const Eagerly eagerly;
+  const bool truth = PyObject_IsTrue(item_of(tensor));
+  note_tensor(tensor);
+  Program::Check step{place_of(tensor).layout, truth, Origin::here()};
+  program_.steps.push_back(std::move(step));
+  return truth;
+}
+
+void Trace::note_grad_read(Tensor& leaf) {
+  if (!is_from_before(leaf) || !grad_known_.insert(&leaf).second) return;
+  note_tensor(leaf);
+  Place was;
+  if (leaf.grad) {
+    const bool is_new = !buffers_.contains(leaf.grad->storage->serial);
+    if (is_new) add_buffer(*leaf.grad->storage, BufferKind::argument);
+    was = place_of(*leaf.grad);
+    if (is_new) was.buffer->first_step = -1;  // Until a step uses it.
+  }
+  program_.found_grads.push_back({&leaf, std::move(was)});
+}
+
+void Trace::add_grad_assignment(Tensor& leaf) {
+  if (!is_from_before(leaf)) return;
+  grad_known_.insert(&leaf);
+  note_tensor(leaf);
+  Place grad;
+  if (leaf.grad) {
+    if (leaf.grad->storage->awaited) run_deferred();
+    note_tensor(*leaf.grad);
+    grad = place_of(*leaf.grad);
+    if (grad.buffer->kind == BufferKind::temporary) grad.buffer->kind = BufferKind::result;
+  }
+  program_.steps.push_back(Program::AssignGrad{&leaf, std::move(grad)});
+}
+
+void Trace::add_callback(PyObject* function, PyObject* args, PyObject* keywords) {
+  run_deferred();
+  program_.steps.push_back(Program::CallBack{function, args, keywords});
+}
+
+// Views and aliases that the call made of older tensors need no guard. But if a whole storage from
+// before is now gone, the call replaced some state in Python, which a replay would not do.
+void Trace::drop_short_lived_captures() {
+  auto& captured = program_.captured;
+  for (size_t i = 0; i < captured.size(); ++i)
+    if (captured[i].tensor->version->count != captured_versions_[i])
+      for (auto& each : captured) each.edited |= each.was.buffer == captured[i].was.buffer;
+  while (std::erase_if(captured, [](const auto& each) { return each.tensor->ob_refcnt == 1; })) {
+  }
+  for (const auto& [buffer, origin] : first_uses_)
+    if (buffer->memory->references == 1 && buffer->memory->serial < first_serial_)
+      hook("refuse_replaced_state", origin.to_python());
+}
+
+Program Trace::finish(std::span<PyObject*> results) {
+  for (PyObject* result : results) {
+    const TensorRef tensor = expect_tensor(result);
+    note_tensor(*tensor);
+    Buffer& buffer = *program_.results.emplace_back(place_of(*tensor)).buffer;
+    if (buffer.kind == BufferKind::temporary) buffer.kind = BufferKind::result;
+  }
+  for (const auto& [version, count] : argument_versions_)
+    program_.edits_argument.push_back(version->count != count);
+  drop_short_lived_captures();
+  program_.plan_memory();
+  return std::move(program_);
+}
+
+}  // namespace backlit

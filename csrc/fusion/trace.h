@@ -1,0 +1,57 @@
+// Watches one call run, and writes down its kernels as a Program.
+//
+// It holds none of the call's own memory, so a recorded call needs no more than any other.
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "fusion/program.h"
+
+namespace backlit {
+
+class Trace {
+ public:
+  // A tensor for the function to use in place of an argument. It has a storage of its own over the
+  // same memory, which tells its uses from those of the same tensor captured.
+  TensorRef add_argument(Tensor& tensor);
+
+  // These follow the events that they are named for.
+  void add_launch(const Operator& op, Args args, PyObject* out, bool off_host);
+  void add_library_call(const Operator& op, Args args, PyObject* out);
+  void add_group(Group group);
+  void add_constant(Tensor& tensor);
+  void add_grad_assignment(Tensor& leaf);
+  void add_callback(PyObject* function, PyObject* args, PyObject* keywords);
+  void note_tensors(const Operator& op, Args args);
+  void note_result(Storage& storage);
+  void note_grad_read(Tensor& leaf);
+  void note_module(PyObject* module);
+
+  // The truth of a tensor. Only backlit's own checks may ask, and a replay repeats them.
+  bool add_check(Tensor& tensor);
+
+  // `results` are the tensors that the call returned.
+  Program finish(std::span<PyObject*> results);
+
+  std::vector<Ref> modules;
+
+ private:
+  Buffer& add_buffer(Storage& storage, Buffer::Kind kind);
+  Buffer& use(Storage& storage);
+  Place place_of(Tensor& tensor);
+  Ref stand_ins(PyObject* value);
+  void note_tensor(Tensor& tensor);
+  bool is_from_before(const Tensor& tensor) const;
+  void drop_short_lived_captures();
+
+  Program program_;
+  const uint64_t first_serial_ = Storage::made + 1;
+  std::unordered_map<uint64_t, Buffer*> buffers_;  // By the serial of the real storage.
+  std::unordered_set<const PyObject*> noted_, grad_known_;
+  std::vector<uint32_t> captured_versions_;
+  std::vector<std::pair<Shared<Version>, uint32_t>> argument_versions_;
+  std::unordered_map<const Buffer*, Origin> first_uses_;
+};
+
+}  // namespace backlit

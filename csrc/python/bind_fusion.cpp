@@ -1,0 +1,87 @@
+// Compiled calls: deferring, recording and replaying. `_fusion/` is the other side.
+#include "dispatch/call.h"
+#include "fusion/launch.h"
+#include "fusion/trace.h"
+#include "python/bindings.h"
+
+namespace backlit {
+namespace {
+
+Ref call_with(nb::handle function, nb::tuple args, nb::dict keywords) {
+  return steal(PyObject_Call(function.ptr(), args.ptr(), keywords.ptr()));
+}
+
+// Runs `body` with operators deferred, and then what is left of them, even if it raises.
+template <class Body>
+Ref deferring(Trace* trace, Body body) {
+  ++compiled_calls;
+  struct Leave {
+    ~Leave() { --compiled_calls; }
+  } const leave;
+  PyObject* result;
+  {
+    const Scoped defers(thread_state.defers, true);
+    const Scoped traces(thread_state.trace, trace);
+    result = guarded(body);
+  }
+  if (!result) {
+    const nb::error_scope pending_error;
+    run_deferred();
+  }
+  Ref owned = steal(result);
+  run_deferred();
+  return owned;
+}
+
+Ref call_deferred(nb::handle function, nb::tuple args, nb::dict keywords) {
+  return deferring(thread_state.trace, [&] { return call_with(function, args, keywords); });
+}
+
+Ref call_eagerly(nb::handle function, nb::tuple args, nb::dict keywords) {
+  const Scoped defers(thread_state.defers, false);
+  return call_with(function, args, keywords);
+}
+
+// `function` takes stand-ins for `arguments`, and returns a tuple of tensors.
+nb::tuple record(nb::handle function, nb::tuple arguments) {
+  run_deferred();
+  Trace trace;
+  SmallVector<TensorRef, 4> stand_ins;
+  for (PyObject* argument : items_of(arguments.ptr()))
+    stand_ins.push_back(trace.add_argument(*expect_tensor(argument)));
+  const Ref results = deferring(
+      &trace, [&] { return steal(PySequence_Tuple(call_python(function.ptr(), stand_ins))); });
+  nb::list modules;
+  for (PyObject* module : trace.modules) modules.append(nb::handle(module));
+  return nb::make_tuple(nb::cast(trace.finish(items_of(results))), modules);
+}
+
+Ref repeat_on_replay(nb::handle function, nb::tuple args, nb::dict keywords) {
+  if (thread_state.trace) {
+    hook("check_may_repeat", args.ptr(), keywords.ptr());
+    thread_state.trace->add_callback(function.ptr(), args.ptr(), keywords.ptr());
+  }
+  const Eagerly eagerly;
+  return call_with(function, args, keywords);
+}
+
+// The results, or None if the program no longer applies.
+Ref replay(Program& program, nb::tuple arguments) {
+  return program.running || !program.is_valid() ? nullptr : program.run(items_of(arguments.ptr()));
+}
+
+}  // namespace
+
+void bind_fusion(nb::module_& module) {
+  nb::class_<Program>(module, "Program").def("replay", replay).def("__len__", [](Program& program) {
+    return program.steps.size();
+  });
+  module.def("call_deferred", call_deferred);
+  module.def("call_eagerly", call_eagerly);
+  module.def("record", record);
+  module.def("repeat_on_replay", repeat_on_replay);
+  module.def("recording", [] { return thread_state.trace != nullptr; });
+  module.def("deferring", [] { return thread_state.defers; });
+}
+
+}  // namespace backlit

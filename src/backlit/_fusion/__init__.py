@@ -1,0 +1,1 @@
+"""`compile`: deferred, fused execution, and replay."""

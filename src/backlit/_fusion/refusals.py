@@ -1,0 +1,70 @@
+"""What a recording refuses, because a replay could not repeat it; each with the user's line."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NoReturn
+
+from .. import _core
+from .._operators import hooks
+from .._types import Origin
+
+
+def _refuse(origin: Origin, message: str, why: str, fix: str) -> NoReturn:
+    raise RuntimeError(hooks.describe_at(origin, message, why, fix))
+
+
+def refuse_while_recording(action: str) -> NoReturn:
+    """Raise for something that the user's current line does."""
+    _refuse(
+        _core.here(),
+        f'a function compiled with mode="replay" cannot {action}',
+        "later calls repeat its kernels without running its Python",
+        "return the tensor and do this outside, or use compile's default mode",
+    )
+
+
+def refuse_reading_while_recording() -> NoReturn:
+    """Raise for `item`, `tolist`, `numpy`, printing, or a branch on a tensor."""
+    refuse_while_recording("read a tensor's value in Python")
+
+
+def check_may_record(op: _core.Operator) -> None:
+    """Raise for an operator whose result has no fixed shape."""
+    if op.entry.batching == "generic.dynamic_shape":
+        refuse_while_recording("make a tensor whose shape depends on values")
+
+
+def check_may_repeat(args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """Raise if an optimizer's or a scheduler's `step` is given what only this call has."""
+    given = (*args[1:], *keywords.values())
+    if any(isinstance(value, _core.Tensor) or callable(value) for value in given):
+        refuse_while_recording("pass a tensor or a closure to `step`")
+
+
+def is_own_check() -> bool:
+    """Say whether it is backlit, checking an input, that asks for the truth of a tensor."""
+    return sys._getframe(1).f_globals.get("__name__", "").startswith("backlit.")
+
+
+def refuse_replaced_state(origin: Origin) -> NoReturn:
+    """Raise for state that the function rebinds."""
+    _refuse(
+        origin,
+        'a function compiled with mode="replay" replaced a tensor that it reads here',
+        "a replay does not run the assignment, so it would read the old tensor for ever",
+        "update it in place, as in `state.copy_(new)`, or pass it in and return it",
+    )
+
+
+def replay_diverged(origin: Origin, kind: str) -> NoReturn:
+    """Raise when new values break what a recording took as given."""
+    what = (
+        "a result changed its shape" if kind == "shape" else "a check of an input's values failed"
+    )
+    _refuse(
+        origin,
+        f"{what} during a replay",
+        "it came out otherwise when the call was recorded",
+        "call the function without compile, to see the full error",
+    )

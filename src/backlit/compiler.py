@@ -1,0 +1,43 @@
+"""Controls for `compile`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from . import _core
+from ._fusion.compile import compile
+
+__all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling", "is_exporting", "reset"]
+
+
+def disable(
+    fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None
+) -> Any:
+    """Return a function whose operators run at once, even inside a compiled call."""
+    if fn is None:
+        return disable
+
+    @functools.wraps(fn)
+    def eager(*args: Any, **keywords: Any) -> Any:
+        return _core.call_eagerly(fn, args, keywords)
+
+    return eager
+
+
+def is_compiling() -> bool:
+    """Say whether this call is being recorded for replay, and so must not read tensors' values."""
+    return _core.recording()
+
+
+is_dynamo_compiling = is_compiling
+
+
+def is_exporting() -> bool:
+    """Return False: backlit exports no programs."""
+    return False
+
+
+def reset() -> None:
+    """Do nothing: recordings belong to their compiled function, and go when it does."""

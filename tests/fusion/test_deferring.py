@@ -1,0 +1,129 @@
+"""The default mode changes nothing but speed and memory."""
+
+import copy
+import random
+import threading
+
+import numpy as np
+import pytest
+
+import backlit
+from backlit import _core, nn
+
+LARGE = 40_000
+
+
+def draw(count=2):
+    backlit.manual_seed(0)
+    return [backlit.randn(LARGE) for _ in range(count)]
+
+
+def test_results_that_nothing_holds_never_reach_memory():
+    def chain(x):
+        a, b, c = x + 1, x * 2, x.sin()
+        return (a * b - c).tanh()
+
+    def peak(function):
+        _core.reset_peak_memory()
+        return function(x), _core.memory_use()[1] - _core.memory_use()[0]
+
+    (x,) = draw(1)
+    (wanted, eager_spare), (got, spare) = peak(chain), peak(backlit.compile(chain))
+    assert got.equal(wanted) and spare <= x.nbytes < eager_spare / 3
+
+
+STEPS = [
+    "{a} + {b}", "{a} * {b}", "{a}.tanh()", "{a} * 0.5", "backlit.where({a} > 0, {a}, {b})",
+    "{a}.mul_(0.5)", "{a}.add_({b}.clone())", "{a}.roll(1)", "{a} * {b}[7]", "{a} + {b}.mean()",
+    "{a} + {b}[3].item()", "{a}[1:].sub_(1).sum() + {a}", "{a}.view(200, -1).t().neg().reshape(-1)",
+    "{a}.detach()", "{a}.double().sin().float()",
+    "{a}[:-1].sin().mean() + {a}[1:].cos().mean() + {b}",
+    "{a} + backlit.rand(LARGE)", "backlit.from_numpy({a}.numpy().copy())",
+    "{a}[::2].zero_().sum() + {b}",
+    "{a} * {b}[:1].expand(LARGE)", "{a}.sort().values",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_programs_on_large_tensors(seed):
+    rng = random.Random(seed)
+    pick = lambda: rng.choice("xyz")  # noqa: E731
+    weights = [4] * 7 + [1] * (len(STEPS) - 7)
+    steps = [
+        f"{pick()} = " + step.format(a=pick(), b=pick())
+        for step in rng.choices(STEPS, weights, k=14)
+    ]
+    names = {"backlit": backlit, "LARGE": LARGE}
+    exec("def program(x, y, z): " + "; ".join([*steps, "return x, y, z"]), names)
+
+    def outcome(function):
+        return [*function(*(given := draw(3))), *given]
+
+    wanted = outcome(names["program"])
+    assert all(map(backlit.equal, outcome(backlit.compile(names["program"])), wanted))
+    if not any("item" in step or "numpy" in step for step in steps):
+        replayed = backlit.compile(names["program"], mode="replay")
+        for _ in range(3):
+            assert all(map(backlit.equal, outcome(replayed), wanted))
+
+
+def test_memory_shared_with_numpy_is_read_at_once():
+    array = np.ones(LARGE, "float32")
+
+    @backlit.compile
+    def function(x):
+        doubled = x * 2
+        array[:] = 5
+        return doubled
+
+    assert function(backlit.from_numpy(array)).max() == 2
+
+
+def test_an_exception_leaves_earlier_results_whole():
+    kept = []
+
+    @backlit.compile
+    def function(x):
+        kept.append(x + 1)
+        return x.long() // 0
+
+    (x,) = draw(1)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        function(x)
+    assert kept[0].equal(x + 1)
+
+
+def test_another_thread_sees_a_deferred_result():
+    seen = []
+
+    @backlit.compile
+    def function(x):
+        y = x * 0 + 1
+        reader = threading.Thread(target=lambda: seen.append(y.sum().item()))
+        reader.start()
+        reader.join()
+
+    function(*draw(1))
+    assert seen == [LARGE]
+
+
+def test_gradients_and_hooks():
+    def gradient(x, y):
+        x.grad, seen = None, []
+        hidden = x / (y + x * x + 9)
+        hidden.register_hook(lambda grad: seen.append(grad.sum().item()))
+        hidden.tanh().sum().backward()
+        return x.grad.tolist(), seen
+
+    x, y = draw()
+    assert backlit.compile(gradient)(x.requires_grad_(), y) == gradient(x, y)
+
+
+def test_a_compiled_module_shares_the_original():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Dropout(0.5))
+    compiled = backlit.compile(model).eval()
+    compiled.label = "kept"
+    x = backlit.ones(2)
+    assert (model.training, model.label) == (False, "kept")
+    assert compiled(x).equal(model(x)) and copy.deepcopy(compiled)(x).equal(model(x))
+    assert list(compiled.state_dict()) == ["_orig_mod.0.weight", "_orig_mod.0.bias"]

@@ -1,0 +1,140 @@
+"""Replay gives what eager gives, or refuses."""
+
+import pytest
+
+import backlit
+from backlit import nn
+from backlit._fusion.replay import MOST_RECORDINGS
+from backlit.nn import functional as F
+
+
+def replayed(function):
+    return backlit.compile(function, mode="replay")
+
+
+def train(wrap, make_optimizer, schedule_inside):
+    backlit.manual_seed(0)
+    layers = nn.Linear(6, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.2), nn.Linear(8, 3)
+    model, calls = nn.Sequential(*layers), []
+    optimizer = make_optimizer(model.parameters(), lr=0.01)
+    scheduler = backlit.optim.lr_scheduler.CosineAnnealingLR(optimizer, 200)
+
+    @wrap
+    def step(x, *, labels):
+        calls.append(None)
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), labels)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        if schedule_inside:
+            scheduler.step()
+        return {"loss": loss}
+
+    data, labels, losses = backlit.randn(400, 6), backlit.randint(3, (400,)), []
+    for i in range(200):
+        model.train(i % 10 != 9)
+        batch = slice(i, i + (16 if i % 7 else 5))
+        losses.append(step(data[batch], labels=labels[batch])["loss"])
+        if not schedule_inside:
+            scheduler.step()
+    return [*losses, *model.state_dict().values(), *(p.grad for p in model.parameters())], len(
+        calls
+    )
+
+
+@pytest.mark.parametrize("schedule_inside", [False, True])
+@pytest.mark.parametrize("optimizer", ["Adam", "RMSprop"])
+def test_two_hundred_steps_match_eager(optimizer, schedule_inside):
+    arguments = getattr(backlit.optim, optimizer), schedule_inside
+    (got, calls), (wanted, _) = train(replayed, *arguments), train(lambda f: f, *arguments)
+    assert all(map(backlit.equal, got, wanted))
+    assert calls == 5  # The first, and then two shapes in two modes.
+
+
+def test_gradients_accumulate_when_zeroed_outside():
+    w = backlit.zeros(2, requires_grad=True)
+    step = replayed(lambda x: (w * x).sum().backward())
+    for i in range(12):
+        if i % 3 == 0:
+            w.grad = None
+        step(backlit.ones(2))
+        assert w.grad.tolist() == [i % 3 + 1] * 2
+
+
+def test_captured_tensors_are_seen_after_edits_and_replacement():
+    scale = backlit.ones(2)
+    function = replayed(lambda x: x * scale[0] + backlit.tensor([1.0, 2.0]).mul_(2))
+    for value in range(6):
+        if value % 2:
+            scale.fill_(value)
+        else:
+            scale.data = backlit.full((2,), float(value))
+        assert function(backlit.ones(2)).tolist() == [value + 2, value + 4]
+
+
+def test_an_argument_is_not_confused_with_the_same_tensor_captured():
+    w = backlit.tensor(2.0)
+    function = replayed(lambda x: x * w)
+    assert [function(x).item() for x in (w, w, backlit.tensor(5.0))] == [4, 4, 10]
+
+
+def test_edits_reach_arguments_and_count_as_edits():
+    function, rows = replayed(lambda x: x.add_(1)), backlit.zeros(4, 2)
+    assert [function(row).data_ptr() == row.data_ptr() for row in rows] == [True] * 4
+    assert (rows == 1).all() and rows._version == 4
+
+
+def test_plain_arguments_choose_the_recording_and_the_cache_is_bounded():
+    calls = []
+    function = replayed(lambda x, n: calls.append(n) or x * n)
+    for n in (0, 0, 0, *range(1, MOST_RECORDINGS + 1), MOST_RECORDINGS, 0):
+        assert function(backlit.ones(()), n) == n
+    assert (calls.count(0), calls.count(MOST_RECORDINGS)) == (3, 1)
+
+
+def test_a_result_that_needs_its_graph_is_not_replayed():
+    model = nn.Linear(1, 1)
+    compiled = replayed(model)
+    for _ in range(4):
+        compiled(backlit.ones(1)).backward()
+    assert model.bias.grad == 4
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x.item(),
+        lambda x: x.tolist(),
+        lambda x: x.numpy(),
+        lambda x: 1 if x else 0,
+        lambda x: str(x),
+        lambda x: x[x > 0],
+    ],
+)
+def test_reading_a_value_is_refused_with_the_line(read):
+    function = replayed(read)
+    function(backlit.ones(1))
+    with pytest.raises(
+        RuntimeError,
+        match=rf'(?s)mode="replay" cannot.*test_replay.py:{read.__code__.co_firstlineno}',
+    ):
+        function(backlit.ones(1))
+
+
+def test_state_that_is_rebound_is_refused():
+    state = {"total": backlit.zeros(2)}
+    function = replayed(lambda x: state.update(total=state["total"] + x))
+    function(backlit.ones(2))
+    with pytest.raises(RuntimeError, match="replaced a tensor"):
+        function(backlit.ones(2))
+
+
+def test_checks_of_inputs_still_hold():
+    function = replayed(lambda p, i: F.binary_cross_entropy(p[i], backlit.ones(1)))
+    for _ in range(3):
+        function(backlit.full((2,), 0.5), backlit.tensor([1]))
+    with pytest.raises(IndexError, match="index 2"):
+        function(backlit.full((2,), 0.5), backlit.tensor([2]))
+    with pytest.raises(RuntimeError, match="values failed"):
+        function(backlit.full((2,), 1.5), backlit.tensor([1]))
