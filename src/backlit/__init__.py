@@ -77,6 +77,9 @@ _LAZY = {
         )
     },
     **dict.fromkeys(_left_out.FUNCTIONS, "_left_out"),
+    **dict.fromkeys(
+        ["_assert", "_check", "_check_with", "_check_tensor_all_with"], "_operators.assertions"
+    ),
     "set_printoptions": "_operators.printing",
 }
 

@@ -19,7 +19,7 @@ MODULES = _by_feature(
         "sparse tensors": "sparse",
         "quantization": "ao quantization nn.intrinsic nn.qat nn.quantizable nn.quantized",
         "ONNX export": "onnx",
-        "graph capture": "export fx",
+        "graph capture": "_dynamo _inductor export fx",
         "TorchScript": "package utils.mobile_optimizer",
         "nested tensors": "nested",
         "masked tensors": "masked",
@@ -48,11 +48,27 @@ _METHODS = _by_feature(
         "__torch_dispatch__": "_make_wrapper_subclass",
     }
 )
-# What programs call on the way to not using a feature.
+
+
+def _leave_as_is(function: Any = None, *args: Any, **keywords: Any) -> Any:
+    """Be a decorator that changes nothing, with or without arguments."""
+    return function if callable(function) else _leave_as_is
+
+
+def _custom_op(name: str, fn: Any = None, **options: Any) -> Any:
+    operator = stand_in(f"The operator {name}", MODULES["library"])
+    return operator if fn else lambda function: operator
+
+
+# What programs call on the way to not using a feature: questions, and notes for a compiler.
 _HARMLESS: dict[str, Any] = {
-    **dict.fromkeys(["is_available", "is_fx_tracing", "is_in_onnx_export"], lambda: False),
+    **dict.fromkeys(
+        ["is_available", "is_compiling", "is_fx_tracing", "is_in_onnx_export"], lambda: False
+    ),
     "device_count": lambda: 0,
-    "wrap": lambda function: function,
+    **dict.fromkeys(["allow_in_graph", "assume_constant_result", "disable", "wrap"], _leave_as_is),
+    **dict.fromkeys(["mark_static_address", "register_autograd", "register_fake"], _leave_as_is),
+    "custom_op": _custom_op,
 }
 
 

@@ -6,10 +6,13 @@ import math
 from typing import Any
 
 from .. import _core
-from .._types import bfloat16, bool_, dtype, float16, float32, float64, int64
+from .._types import MISSING_DTYPES, bfloat16, bool_, dtype, float16, float32, float64, int64
 
 # The bits after the binary point, and the largest exponent.
 _FORMATS = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), float64: (52, 1023)}
+# No tensor has these, but libraries read their limits as they are imported.
+_E4M3, _E5M2 = MISSING_DTYPES["float8_e4m3fn"], MISSING_DTYPES["float8_e5m2"]
+_FORMATS |= {_E4M3: (3, 7), _E5M2: (2, 15)}
 
 
 class _Limits:
@@ -38,7 +41,8 @@ class finfo(_Limits):
         super().__init__(kind.to_real())
         fraction_bits, exponent = _FORMATS[kind.to_real()]
         self.eps = 2.0**-fraction_bits
-        self.max = (2 - self.eps) * 2.0**exponent
+        # The first of the 8-bit formats has no infinity, and uses its exponent for numbers.
+        self.max = 448.0 if kind is _E4M3 else (2 - self.eps) * 2.0**exponent
         self.min = -self.max
         self.tiny = self.smallest_normal = 2.0 ** (1 - exponent)
         self.resolution = 10.0 ** math.ceil(math.log10(self.eps))
@@ -51,7 +55,7 @@ class iinfo(_Limits):
 
     def __init__(self, type: Any) -> None:
         kind = int64 if type is int else type
-        if not isinstance(kind, dtype) or kind is bool_ or kind.to_real() in _FORMATS:
+        if not isinstance(kind, dtype) or kind is bool_ or kind.to_real().is_floating_point:
             raise TypeError(f"iinfo() requires an integer input type, not {kind}")
         super().__init__(kind)
         self.min = -(2 ** (self.bits - 1)) if kind.is_signed else 0

@@ -259,7 +259,8 @@ def index_reduce(
 def _write_through(input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
     """Return a copy of the input with `src` in place of a view of it."""
     # It is made from both, so that under a transform it can hold what either does.
-    copy = ops._new(src, input.shape, _core.dense_strides(input), None, input.dtype).copy_(input)
+    model = input.new_zeros(()) + src.new_zeros((), dtype=input.dtype)
+    copy = ops._new(model, input.shape, _core.dense_strides(input)).copy_(input)
     part = view(copy)
     if part.shape != src.shape:
         raise RuntimeError(

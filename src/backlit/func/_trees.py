@@ -11,6 +11,8 @@ from .._operators.results import NamedResults
 
 _SEQUENCES = (tuple, list, deque)
 _MAPPINGS = (dict, OrderedDict, defaultdict)
+# For users' own containers: how to get their items and a setting, and how to put them together.
+REGISTERED: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
 
 class Branch(NamedTuple):
@@ -31,6 +33,9 @@ def _is_container(value: Any) -> bool:
 
 
 def _take_apart(tree: Any, leaves: list[Any]) -> Branch | None:
+    if type(tree) in REGISTERED:
+        items, setting = REGISTERED[type(tree)][0](tree)
+        return Branch(type(tree), None, tuple([_take_apart(x, leaves) for x in items]), setting)
     if type(tree) is Tensor or not _is_container(tree):
         leaves.append(tree)
         return None
@@ -51,6 +56,8 @@ def _assemble(structure: Branch | None, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, children, setting = structure
     items = [_assemble(child, leaves) for child in children]
+    if kind in REGISTERED:
+        return REGISTERED[kind][1](items, setting)
     if keys is not None:
         pairs = zip(keys, items, strict=True)
         return defaultdict(setting, pairs) if kind is defaultdict else kind(pairs)

@@ -5,6 +5,6 @@ from types import ModuleType
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("checkpoint", "data", "dlpack", "hooks", "tensorboard"):
+    if name in ("_pytree", "checkpoint", "data", "dlpack", "hooks", "tensorboard"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
