@@ -95,6 +95,7 @@ EXACT = {
     "bernoulli_ broadcast": lambda L: L.ones(6, 7, dtype=L.bool).t().bernoulli_(chances(L, 6)),
     "multinomial one": lambda L: L.multinomial(chances(L, 9, 500), 1),
     "multinomial one replaced": lambda L: L.multinomial(chances(L, 500), 1, True),
+    "multinomial distinct": lambda L: chances(L, 9, 50).t().multinomial(4),
     "multinomial replaced": lambda L: L.multinomial(chances(L, 2, 50000), 2000, True),
     "multinomial float64": lambda L: L.multinomial(chances(L, 30, dtype="float64"), 90, True),
     "poisson": lambda L: L.poisson(chances(L, 40, 50).t() * 30),

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -61,6 +62,7 @@ def test_rounding_never_reaches_the_upper_end(dtype):
 
 def test_draws_without_replacement_are_distinct():
     assert sorted(backlit.randperm(100).tolist()) == list(range(100))
+    assert sorted(backlit.multinomial(backlit.ones(100), 100).tolist()) == list(range(100))
 
 
 def test_impossible_parameters_end_the_rejection_loops():
@@ -71,7 +73,7 @@ def test_impossible_parameters_end_the_rejection_loops():
 
 @pytest.mark.parametrize(
     "duplicate",
-    [copy.deepcopy, backlit.Generator.clone_state],
+    [copy.deepcopy, backlit.Generator.clone_state, lambda g: pickle.loads(pickle.dumps(g))],
 )
 def test_a_duplicate_continues_the_stream(duplicate):
     generator = backlit.Generator().manual_seed(5)
