@@ -50,6 +50,15 @@ void running_sums(const T* in, T* out, const Lines& lines, bool from_end) {
 }
 
 template <class T>
+void running_products(const T* in, T* out, const Lines& lines) {
+  using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+  parallel_lines(lines, kScanGrain, [=](const Lines& part, LinesOffset start) {
+    scan(part, start.element, false, Total{1},
+         [=](Total& product, int64_t at) { out[at] = product *= in[at]; });
+  });
+}
+
+template <class T>
 void products_of_others(const T* in, T* out, const Lines& lines) {
   parallel_lines(lines, kScanGrain, [=](const Lines& part, LinesOffset start) {
     scan(part, start.element, false, T{1}, [=](T& before, int64_t at) {
@@ -67,6 +76,9 @@ void products_of_others(const T* in, T* out, const Lines& lines) {
 template void running_sums(const float*, float*, const Lines&, bool);
 template void running_sums(const double*, double*, const Lines&, bool);
 template void running_sums(const int64_t*, int64_t*, const Lines&, bool);
+template void running_products(const float*, float*, const Lines&);
+template void running_products(const double*, double*, const Lines&);
+template void running_products(const int64_t*, int64_t*, const Lines&);
 template void products_of_others(const float*, float*, const Lines&);
 template void products_of_others(const double*, double*, const Lines&);
 

@@ -9,6 +9,10 @@ namespace backlit {
 template <class T>
 void running_sums(const T* in, T* out, const Lines& lines, bool from_end);
 
+// The same for products.
+template <class T>
+void running_products(const T* in, T* out, const Lines& lines);
+
 // For each float or double, the product of the rest of its line. Nothing is divided by a zero.
 template <class T>
 void products_of_others(const T* in, T* out, const Lines& lines);

@@ -1,4 +1,4 @@
-// Running sums along a dimension, and the running products behind the slope of prod.
+// Running sums and products along a dimension, and the slope of prod.
 #include "kernels/scans.h"
 
 #include "operators/reduction.h"
@@ -33,6 +33,30 @@ void compute_cumsum(const Operator&, Args args, PyObject* result) {
   sums.finish();
 }
 
+// _cumprod(input, dim)
+Ref allocate_cumprod(const Operator&, Args args) {
+  const Tensor& input = args.tensor(0);
+  wrap_dim(args.integer(1), input.ndim());
+  if (is_complex(input.dtype)) return nullptr;
+  return empty(input.shape, input.dtype, input.device());
+}
+
+void compute_cumprod(const Operator&, Args args, PyObject* result) {
+  Tensor& out = as_tensor(result);
+  const DType dtype = accumulated_type(compute_type(out.dtype));
+  const TensorRef input = packed(args.tensor(0), dtype);
+  const Lines lines = lines_along(out.shape, wrap_dim(args.integer(1), out.ndim()));
+  Staged products(out, dtype);
+  const auto run = [&]<class T>(T) {
+    const T* from = input->data<T>();
+    T* to = products->data<T>();
+    WithoutGil released(lines.size());
+    running_products(from, to, lines);
+  };
+  dtype == DType::int64 ? run(int64_t{}) : with_float_type(dtype, run);
+  products.finish();
+}
+
 // _product_of_others(input, dim)
 Ref allocate_others(const Operator&, Args args) {
   const Tensor& input = args.tensor(0);
@@ -54,6 +78,7 @@ void compute_others(const Operator&, Args args, PyObject* result) {
 
 const RegisterKernel kernels[] = {
     {"product_of_others", {allocate_others, compute_others}},
+    {"cumprod", {allocate_cumprod, compute_cumprod}},
     {"cumsum", {allocate_cumsum, compute_cumsum<false>}},
     {"cumsum_from_end", {allocate_cumsum, compute_cumsum<true>}},
 };

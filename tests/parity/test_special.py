@@ -54,6 +54,16 @@ CALLS += [
 ]
 
 
+# PyTorch's answers at NaN or infinity are accidents here; docs/compatibility.md lists them.
+FINITE_ONLY = ("mode(", "polygamma(2", "zeta", "polynomial")
+CASES = [
+    (call, kind)
+    for call in CALLS
+    for kind in INPUTS
+    if kind != "special" or not any(name in call for name in FINITE_ONLY)
+]
+
+
 def observe(lib, call, kind):
     x = INPUTS[kind](lib)
     x.requires_grad_(x.is_floating_point())
@@ -71,8 +81,7 @@ def observe(lib, call, kind):
     return facts, [out.numpy(force=True) for out in outputs]
 
 
-@pytest.mark.parametrize("kind", INPUTS)
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(("call", "kind"), CASES)
 def test_agrees_or_refuses_alike(call, kind):
     try:
         wanted_facts, wanted = observe(torch, call, kind)

@@ -43,15 +43,16 @@ def _along(vector: Tensor, dim: int, ndim: int) -> Tensor:
     return vector.view(-1, *(1,) * (ndim - 1 - dim))
 
 
-def _twice_the_areas(y: Tensor, x: Tensor | None, dx: Any, dim: int) -> Tensor:
-    dim = wrap_dim(dim, y.ndim)
+def _sides(y: Tensor, dim: int) -> Tensor:
+    """Add up the two parallel sides of each trapezoid."""
     if y.dtype.name == "bool":
         raise RuntimeError("trapezoid: received a bool input for `y`, but bool is not supported")
-    if x is not None and dx is not None:
-        raise TypeError("trapezoid() takes the points `x` or their spacing `dx`, not both")
     left, right = _neighbours(y, dim)
-    if x is None:
-        return (left + right) * (1 if dx is None else dx)
+    return left + right
+
+
+def _widths(y: Tensor, x: Tensor, dim: int) -> Tensor:
+    dim = wrap_dim(dim, y.ndim)
     if x.ndim == 1:
         if len(x) != y.size(dim):
             raise RuntimeError(
@@ -59,44 +60,51 @@ def _twice_the_areas(y: Tensor, x: Tensor | None, dx: Any, dim: int) -> Tensor:
                 f"{len(x)} for {y.size(dim)}"
             )
         x = _along(x, dim, y.ndim)
-    return (left + right) * diff(x.view(*(1,) * (y.ndim - x.ndim), *x.shape), 1, dim - y.ndim)
+    return diff(x[(None,) * (y.ndim - x.ndim)], 1, dim - y.ndim)
 
 
-@composite(method=False, aliases=["trapz"])
-def trapezoid(
-    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
-) -> Tensor:
+@composite(method=False, aliases=["trapz"], grad_fn="DivBackward1")
+def trapezoid(y: Tensor, x: Tensor, *, dim: int = -1) -> Tensor:
     """Integrate along `dim` by the trapezoidal rule, at the points `x` or `dx` apart."""
-    return _twice_the_areas(y, x, dx, dim).sum(dim) * 0.5
+    return (_sides(y, dim) * _widths(y, x, dim)).sum(dim) / 2
 
 
-@composite(method=False)
-def cumulative_trapezoid(
-    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
-) -> Tensor:
+@composite(method=False, aliases=["trapz"], grad_fn="MulBackward1", name="trapezoid")
+def _evenly(y: Tensor, *, dx: Number = 1, dim: int = -1) -> Tensor:
+    return _sides(y, dim).sum(dim) * (dx / 2)
+
+
+@composite(method=False, grad_fn="DivBackward1")
+def cumulative_trapezoid(y: Tensor, x: Tensor, *, dim: int = -1) -> Tensor:
     """As `trapezoid`, keeping the integral up to each point after the first."""
-    return (_twice_the_areas(y, x, dx, dim) * 0.5).cumsum(dim)
+    return (_sides(y, dim) * _widths(y, x, dim)).cumsum(dim) / 2
+
+
+@composite(method=False, name="cumulative_trapezoid")
+def _cumulative_evenly(y: Tensor, *, dx: Number = 1, dim: int = -1) -> Tensor:
+    return (_sides(y, dim) * (dx / 2)).cumsum(dim)
 
 
 def _slopes(input: Tensor, spacing: Any, dim: int, edge_order: int) -> Tensor:
-    """Differentiate the parabola through each point and its neighbours, in Newton's form."""
+    """Differentiate the parabola through each point and its neighbours."""
     length = input.size(dim)
     if length <= edge_order:
         raise RuntimeError(
             f"gradient expected each dimension size to be at least edge_order+1, not {length}"
         )
     if not isinstance(spacing, Tensor) or spacing.ndim == 0:
-        steps = input.new_ones(length - 1) * spacing
+        chords = diff(input, 1, dim) / spacing
+        rises = input.narrow(dim, 2, length - 2) - input.narrow(dim, 0, length - 2)
+        inner = rises / (2 * spacing)
     elif spacing.shape == (length,):
-        steps = diff(spacing)
+        steps = _along(diff(spacing), dim, input.ndim)
+        chords = diff(input, 1, dim) / steps
+        (before, after), (left, right) = _neighbours(steps, 0), _neighbours(chords, dim)
+        inner = (left * after + right * before) / (before + after)
     else:
         raise RuntimeError(
             f"gradient expected spacing of {length} coordinates, not of shape {list(spacing.shape)}"
         )
-    steps = _along(steps, dim, input.ndim).expand(*input.shape[:dim], -1, *input.shape[dim + 1 :])
-    chords = diff(input, 1, dim) / steps
-    (before, after), (left, right) = _neighbours(steps, dim), _neighbours(chords, dim)
-    inner = (left * after + right * before) / (before + after)
     first, last = chords.narrow(dim, 0, 1), chords.narrow(dim, -1, 1)
     if edge_order == 2:
         # On a parabola, a chord's slope is the mean of the slopes at its ends.

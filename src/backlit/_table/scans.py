@@ -46,9 +46,16 @@ def _cumprod_back(grad: Any, input: Any, out: Any, dim: int) -> Any:
 
 
 primitive(
+    "_library_cumprod(input: Tensor, dim: int)",
+    kernel="scans.cumprod",
+    axes=["dim"],
+    samples=lambda t: [(t.fixed(3, 4), 0)],
+)
+primitive(
     "_cumprod(input: Tensor, dim: int)",
     grad_fn="CumprodBackward0",
-    kernel="scans.cumprod",
+    kernel="cumprod",
+    definition=lambda input, dim: ops._library_cumprod(input, dim),
     derivatives={"input": _cumprod_back},
     tangent=lambda input_tangent, input, out, dim: (
         input_tangent
@@ -58,13 +65,13 @@ primitive(
     axes=["dim"],
     samples=lambda t: [
         *along_one_dim(t),
+        (t.complex(2, 3), 1),
         (t.leaf(t.array([[2, 0, 3, 0, 5], [0, 2, 3, 4, 0]], t.dtype)), 1),
     ],
 )
 
 
 def _cumprod(input: Any, dim: int, dtype: Any) -> Any:
-    wrap_dim(dim, input.ndim)
     if dtype is None and not (input.is_floating_point() or input.is_complex()):
         dtype = ops.library.int64
     return ops._cumprod(input.to(dtype or input.dtype), dim)
