@@ -12,6 +12,7 @@ extern int compiled_calls;
 inline void launch(const Operator& op, Args args, PyObject* out, bool off_host) {
   if (!off_host) return op.kernel.compute(op, args, out);
   const NoGrad no_grad;
+  const Scoped plain_tensors(thread_state.overrides_enabled, false);
   hook("compute_elsewhere", op, args.to_tuple(), out);
 }
 

@@ -16,12 +16,12 @@ namespace {
 constexpr int kParameters = 0, kGrads = 1, kAdamSteps = 5;
 
 bool is_fusable(const Tensor& tensor) {
-  return tensor.on_host() && !tensor.inference &&
+  return !tensor.storage->hollow && !tensor.inference &&
          (tensor.dtype == DType::float32 || tensor.dtype == DType::float64);
 }
 
 bool same_layout(const Tensor& a, const Tensor& b) {
-  return a.dtype == b.dtype && a.shape == b.shape &&
+  return a.dtype == b.dtype && a.device() == b.device() && a.shape == b.shape &&
          ((a.contiguous && b.contiguous) || a.strides == b.strides);
 }
 
@@ -39,8 +39,10 @@ bool can_fuse(const Operator& op, Args args, int required, int lists) {
     if (list < required || !tensors.empty()) check_length(op, args, list);
     for (size_t i = 0; i < tensors.size(); ++i) {
       const Tensor& tensor = as_tensor(tensors[i]);
-      const bool fits =
-          list == kParameters ? tensor.is_dense() : same_layout(tensor, as_tensor(parameters[i]));
+      // Either the host's kernel runs or a device's does.
+      const bool fits = list == kParameters
+                            ? tensor.is_dense() && tensor.device() == as_tensor(tensors[0]).device()
+                            : same_layout(tensor, as_tensor(parameters[i]));
       if (!fits || !is_fusable(tensor)) return false;
     }
   }
@@ -109,7 +111,9 @@ void step_sgd(const Operator& op, Args args, PyObject*) {
 Ref check_adam(const Operator& op, Args args) {
   check_length(op, args, kAdamSteps);
   for (PyObject* step : args.tensors(kAdamSteps))
-    if (!is_fusable(as_tensor(step)) || as_tensor(step).numel != 1) return nullptr;
+    if (const Tensor& count = as_tensor(step);
+        !is_fusable(count) || count.device() || count.numel != 1)
+      return nullptr;
   return can_fuse(op, args, 4, 5) ? Py_True : nullptr;
 }
 

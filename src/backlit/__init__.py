@@ -80,6 +80,7 @@ _LAZY = {
     **dict.fromkeys(
         ["_assert", "_check", "_check_with", "_check_tensor_all_with"], "_operators.assertions"
     ),
+    "OutOfMemoryError": "_devices.gpus",
     "set_printoptions": "_operators.printing",
 }
 

@@ -1,4 +1,4 @@
-"""Seeding, saving and restoring the default generator, which serves every device."""
+"""Seeding, saving and restoring the default generators."""
 
 from __future__ import annotations
 
@@ -7,19 +7,26 @@ from contextlib import contextmanager
 from typing import Any
 
 from ._core import Tensor
-from ._operators.generator import Generator, default_generator
+from ._operators.generator import (
+    Generator,
+    default_generator,
+    device_generators,
+    save_default_generators,
+)
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, and return it."""
-    return default_generator.manual_seed(int(seed))
+    """Seed the default generator of every device, and return the CPU's."""
+    default_generator.manual_seed(int(seed))
+    device_generators.manual_seed(int(seed))
+    return default_generator
 
 
 def seed() -> int:
-    """Seed the default generator from the operating system, and return the seed."""
-    return default_generator.seed()
+    """Seed the default generators from the operating system, and return the seed."""
+    return manual_seed(default_generator.seed()).initial_seed()
 
 
 def initial_seed() -> int:
@@ -41,13 +48,13 @@ def set_rng_state(new_state: Tensor) -> None:
 def fork_rng(
     devices: Iterable[Any] | None = None, enabled: bool = True, device_type: str | None = None
 ) -> Iterator[None]:
-    """Put the default generator back as it was when the block ends.
+    """Put the default generators back as they were when the block ends.
 
     That covers every device at no extra cost, whichever `devices` of `device_type` are named.
     """
-    state = get_rng_state() if enabled else None
+    restore = save_default_generators()
     try:
         yield
     finally:
-        if state is not None:
-            set_rng_state(state)
+        if enabled:
+            restore()

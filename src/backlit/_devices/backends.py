@@ -11,7 +11,7 @@ from .._core import Tensor
 from .._types import CPU, device
 
 # A backend is a module with `canonical`, `allocate`, `compute`, `host_copy` and `run_library`.
-_BACKENDS = {"cpu": "host", "meta": "meta"}
+_BACKENDS = {"cpu": "host", "cuda": "cuda", "meta": "meta"}
 _interned = {CPU: CPU}
 
 
@@ -21,6 +21,12 @@ def backend_of(kind: str) -> Any:
     if kind not in _BACKENDS:
         raise RuntimeError(f"backlit has no {kind!r} device; it has {', '.join(_BACKENDS)}")
     return importlib.import_module(f"{__package__}.{_BACKENDS[kind]}")
+
+
+@cache
+def hook(name: str) -> Any:
+    """Return a function of a higher room, by the way that the core reaches one."""
+    return getattr(importlib.import_module("backlit._operators.hooks"), name)
 
 
 def resolve_device(given: Any) -> device:

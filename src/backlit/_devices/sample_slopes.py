@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from scipy import special
+from .libraries import scipy_for
 
 
 def _rate_of_change(xp: Any, below: Callable, above: Callable, a: Any) -> Any:
@@ -23,6 +23,7 @@ def _rate_of_change(xp: Any, below: Callable, above: Callable, a: Any) -> Any:
 
 def gamma(xp: Any, concentration: Any, sample: Any) -> Any:
     """Return d sample / d concentration."""
+    special = scipy_for(xp, "special")
     a, x = concentration.astype(xp.float64), sample.astype(xp.float64)
     change = _rate_of_change(
         xp, lambda a: special.gammainc(a, x), lambda a: special.gammaincc(a, x), a
@@ -33,6 +34,7 @@ def gamma(xp: Any, concentration: Any, sample: Any) -> Any:
 
 def dirichlet(xp: Any, concentration: Any, sample: Any) -> Any:
     """Return d x / d a for each element's beta marginal, over the share 1 - x of the others."""
+    special = scipy_for(xp, "special")
     a, x = concentration.astype(xp.float64), sample.astype(xp.float64)
     b = a.sum(-1, keepdims=True) - a
     change = _rate_of_change(

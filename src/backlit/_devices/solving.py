@@ -174,7 +174,7 @@ def adjugate(xp: Any, input: Any) -> Any:
 
 
 def _lapack(xp: Any, name: str, input: Any, hermitian: bool) -> Any:
-    if xp.__name__ == "cupy":
+    if xp.__name__ != "numpy":
         raise NotImplementedError("linalg.ldl_factor and ldl_solve are built only for the CPU")
     kind = "he" if hermitian and input.dtype.kind == "c" else "sy"
     return scipy_for(xp, "linalg").get_lapack_funcs(kind + name, dtype=input.dtype)

@@ -25,6 +25,7 @@ _FAMILIES = (
     "differences",
     "einsum",
     "factories",
+    "gpu_memory",
     "indexing",
     "legacy",
     "matrices",

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _core
+from .._devices import gpus
 from .._devices.backends import host_copy, resolve_device
 from .._types import CPU
-from .declare import Device, DType, Tensor, composite, method
+from .declare import Device, DType, Tensor, attribute, composite, method
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
 def _host() -> Any:
@@ -19,6 +22,18 @@ def _host() -> Any:
     from .._devices import host
 
     return host
+
+
+def _exchange() -> Any:
+    """Return what shares a GPU's memory with other libraries. Without a GPU, this raises."""
+    from .._devices.cuda import exchange
+
+    return exchange
+
+
+def _is_on_gpu(value: Any) -> bool:
+    plain = isinstance(value, list | float | int | Tensor)
+    return not plain and hasattr(value, "__cuda_array_interface__")
 
 
 def _is_numpy(value: Any) -> bool:
@@ -85,6 +100,8 @@ def tensor(
         )
         copy = _core.function("_to_copy")(data.detach(), dtype, device)
         return copy.requires_grad_() if requires_grad else copy
+    if _is_on_gpu(data):
+        return _finish(_exchange().from_interface(data), dtype, device, requires_grad, True)
     if device is None:
         device = _core.get_default_device()
     if _is_numpy(data):
@@ -95,6 +112,8 @@ def tensor(
 @composite(method=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
     """Return the data as a tensor, sharing its memory and keeping its history where possible."""
+    if _is_on_gpu(data):
+        data = _exchange().from_interface(data)
     if not isinstance(data, Tensor):
         if not (_is_numpy(data) and data.ndim):
             return tensor(data, dtype=dtype, device=device)
@@ -119,6 +138,8 @@ def asarray(
         source = _host().from_array(obj, True)
     elif hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         source = from_dlpack(obj)
+    elif _is_on_gpu(obj):
+        source = _exchange().from_interface(obj)
     elif hasattr(obj, "untyped"):  # A storage.
         source = obj.untyped()._bytes.view(dtype or _core.get_default_dtype())
     elif isinstance(obj, bytes | bytearray | memoryview):
@@ -210,12 +231,27 @@ def __array_wrap__(
 def __dlpack__(self: Tensor, **options: Any) -> Any:
     if self.requires_grad:
         raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+    if self.is_cuda:
+        return _exchange().to_dlpack(self, options)
     return self.numpy().__dlpack__(**options)
 
 
 @method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    return 1, 0
+    return (_DLPACK_CUDA, self.get_device()) if self.is_cuda else (_DLPACK_CPU, 0)
+
+
+@attribute
+def __cuda_array_interface__(self: Tensor) -> dict[str, Any]:
+    """Where a GPU tensor's elements are, for CuPy, Numba and others."""
+    if not self.is_cuda:
+        raise AttributeError(f"a tensor on {self.device} has no __cuda_array_interface__")
+    if self.requires_grad:
+        raise RuntimeError(
+            "Can't get __cuda_array_interface__ on Variable that requires grad. Use "
+            "tensor.detach(); no gradient will flow back through what the other library computes."
+        )
+    return _exchange().interface_of(self)
 
 
 class _Capsule:
@@ -233,8 +269,21 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     """Return a tensor that shares the memory of another library's array, or of a capsule."""
     if isinstance(ext_tensor, Tensor):
         return ext_tensor.detach()
-    source = ext_tensor if hasattr(ext_tensor, "__dlpack__") else _Capsule(ext_tensor)
-    return _host().from_array(_host().np.from_dlpack(source), True)
+    if (
+        hasattr(ext_tensor, "__dlpack_device__")
+        and ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA
+    ):
+        return _exchange().from_dlpack(ext_tensor)
+    if hasattr(ext_tensor, "__dlpack__"):
+        return _host().from_array(_host().np.from_dlpack(ext_tensor), True)
+    try:
+        array = _host().np.from_dlpack(_Capsule(ext_tensor))
+    except (BufferError, RuntimeError, ValueError):
+        # A bare capsule does not say where it is from, and NumPy leaves a GPU's unopened.
+        if not gpus.survey().number:
+            raise
+        return _exchange().from_dlpack(ext_tensor)
+    return _host().from_array(array, True)
 
 
 @composite(method=False)

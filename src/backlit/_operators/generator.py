@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from .. import _types
@@ -110,3 +111,57 @@ def generator_state(generator: Generator | None) -> bytearray:
     if not isinstance(generator, Generator):
         raise TypeError(f"argument 'generator' must be a Generator, not {type(generator).__name__}")
     return generator._state
+
+
+class DeviceGenerators:
+    """The default generator of each GPU, made on first use from the seed last given to all."""
+
+    def __init__(self) -> None:
+        self.seed = default_generator.initial_seed()
+        self.made: dict[_types.device, Generator] = {}
+
+    def __getitem__(self, where: _types.device) -> Generator:
+        if where not in self.made:
+            self.made[where] = Generator(where).manual_seed(self.seed)
+        return self.made[where]
+
+    def manual_seed(self, seed: int) -> None:
+        """Restart them all."""
+        self.seed = seed
+        for generator in self.made.values():
+            generator.manual_seed(seed)
+
+
+device_generators = DeviceGenerators()
+
+
+def generator_on(where: _types.device, generator: Generator | None) -> Generator:
+    """Return the generator that gives the key of a draw on a GPU."""
+    if generator is None:
+        return device_generators[where]
+    if isinstance(generator, Generator) and generator.device.type != where.type:
+        raise RuntimeError(
+            f"Expected a {where.type!r} device type for generator but found "
+            f"{generator.device.type!r}: make it with Generator({where.type!r})"
+        )
+    return generator
+
+
+def save_default_generators() -> Callable[[], None]:
+    """Return a function that puts the default generators of all devices back as they are now."""
+
+    def state(generator: Generator) -> tuple[int, bytes]:
+        return generator._seed, bytes(generator._state)
+
+    seed = device_generators.seed
+    saved = {g: state(g) for g in (default_generator, *device_generators.made.values())}
+
+    def restore() -> None:
+        device_generators.seed = seed
+        for generator in device_generators.made.values():
+            if generator not in saved:
+                generator.manual_seed(seed)
+        for generator, (first, words) in saved.items():
+            generator._seed, generator._state = first, bytearray(words)
+
+    return restore

@@ -7,3 +7,7 @@ benchmark = deterministic = False
 def is_available() -> bool:
     """Return False."""
     return False
+
+
+def version() -> None:
+    """Return None, as PyTorch does without cuDNN."""

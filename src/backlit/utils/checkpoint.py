@@ -11,6 +11,7 @@ from typing import Any
 
 import backlit
 from backlit import Tensor, _core
+from backlit._operators.generator import save_default_generators
 from backlit.autograd import Function
 from backlit.autograd.graph import saved_tensors_hooks
 
@@ -25,7 +26,7 @@ class _Conditions:
     """The random state and the autocast setting of the forward pass, to be had again later."""
 
     def __init__(self, preserve_rng_state: bool) -> None:
-        self.rng_state = backlit.get_rng_state() if preserve_rng_state else None
+        self.restore_rng = save_default_generators() if preserve_rng_state else None
         self.autocast = [
             (kind, backlit.get_autocast_dtype(kind), backlit.is_autocast_enabled(kind))
             for kind in ("cpu", "cuda")
@@ -34,9 +35,9 @@ class _Conditions:
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if self.rng_state is not None:
-                stack.callback(backlit.set_rng_state, backlit.get_rng_state())
-                backlit.set_rng_state(self.rng_state)
+            if self.restore_rng:
+                stack.callback(save_default_generators())
+                self.restore_rng()
             for kind, dtype, enabled in self.autocast:
                 if enabled or backlit.is_autocast_enabled(kind):
                     stack.enter_context(backlit.autocast(kind, dtype, enabled))

@@ -1,0 +1,75 @@
+"""The `cuda` backend. Importing it raises, and says what is missing, where there is no device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ... import _core
+from ..._core import Operator, Tensor
+from ..._types import CPU, float32
+from .. import host
+from ..backends import device_of, tensors_in
+from . import copies, faults, indexing, memory, pointwise, reductions, sampling, updates
+from .arrays import as_array, from_array
+from .context import canonical, cupyx, on, xp
+from .memory import allocate, reporting_shortage
+from .mixing import check_devices
+
+__all__ = ["allocate", "canonical", "compute", "faults", "host_copy", "memory", "run_library"]
+
+# By the name of the native kernel that each stands in for. All others run their definition.
+KERNELS: dict[str, Callable[..., None]] = {
+    "pointwise": pointwise.compute,
+    **copies.KERNELS,
+    **indexing.KERNELS,
+    **reductions.KERNELS,
+    **sampling.KERNELS,
+    **updates.KERNELS,
+}
+# Their sums are accumulated in float32 by the matrix product itself.
+_PRODUCTS = ("products", "convolution")
+
+
+def compute(op: Operator, args: tuple[Any, ...], out: Any) -> None:
+    """Fill the outputs that the core has allocated for a native operator."""
+    name = op.entry.kernel if op.entry else "pointwise"
+    check_devices(name, op, args)
+    KERNELS.get(name, _run_definition)(op, out, *args)
+
+
+def _run_definition(op: Operator, out: Any, *args: Any) -> None:
+    """Compute an operator from simpler ones; as on the CPU, half types go through float32."""
+    if op.entry.family not in _PRODUCTS:
+        args = tuple(map(_widened, op.entry.names, args))
+    results = op.entry.definition(*args)
+    pairs = zip(out, results, strict=True) if isinstance(out, tuple) else [(out, results)]
+    taken = tensors_in(args)
+    for target, result in pairs:
+        if target is not None:
+            copies.deliver(target, result, taken)
+            taken.append(target)
+
+
+def _widened(name: str, value: Any) -> Any:
+    is_half = isinstance(value, Tensor) and value.is_floating_point() and value.element_size() == 2
+    # Running statistics are updated in place, so they must stay the same tensors.
+    return value.to(float32) if is_half and not name.startswith("running_") else value
+
+
+def host_copy(tensor: Tensor) -> Tensor:
+    """Wait for a tensor's values, and return them in host memory."""
+    copy = _core.function("_new")(None, tensor.shape, None, None, tensor.dtype, CPU)
+    copies.copy(copy, tensor.detach())
+    return copy
+
+
+def run_library(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Run a library kernel on CuPy."""
+    check_devices(kernel.__name__, None, args)
+    if replacement := indexing.LIBRARY_KERNELS.get(kernel):
+        return replacement(*args)
+    where = device_of(args)
+    # Unless asked, CuPy does not look whether a factorisation failed.
+    with on(where), reporting_shortage(where), cupyx.errstate(linalg="raise"):
+        return host.run_on_arrays(kernel, args, xp, as_array, from_array)

@@ -1,0 +1,37 @@
+"""Shares device memory with other libraries, by DLPack and `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ... import _core
+from ..._core import Tensor
+from .arrays import as_array, from_array
+from .context import on, xp
+
+
+def interface_of(tensor: Tensor) -> dict[str, Any]:
+    """Describe a tensor's memory, and the stream that a reader must wait for."""
+    _core.mark_shared(tensor)
+    with on(tensor.device):
+        return dict(as_array(tensor).__cuda_array_interface__)
+
+
+def to_dlpack(tensor: Tensor, options: dict[str, Any]) -> Any:
+    """Return a capsule. CuPy makes the reader's stream wait for the current one."""
+    _core.mark_shared(tensor)
+    with on(tensor.device):
+        return as_array(tensor).__dlpack__(**options)
+
+
+def from_interface(foreign: Any) -> Tensor:
+    """Return a tensor over the memory of an object with `__cuda_array_interface__`."""
+    # CuPy would copy one of its own arrays to the current device.
+    return from_array(foreign if isinstance(foreign, xp.ndarray) else xp.asarray(foreign), True)
+
+
+def from_dlpack(foreign: Any) -> Tensor:
+    """Return a tensor over the memory of a capsule, or of an object that gives one."""
+    knows_device = hasattr(foreign, "__dlpack_device__")
+    with xp.cuda.Device(foreign.__dlpack_device__()[1] if knows_device else None):
+        return from_array(xp.from_dlpack(foreign), True)

@@ -1,0 +1,93 @@
+"""CUDA source for kernels that run a few statements once for each element of a shape."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..._types import DTYPES
+
+# The C++ type of each dtype's elements.
+ELEMENTS = dict(
+    zip(
+        DTYPES,
+        (
+            *("bool", "unsigned char", "signed char", "short", "int", "Long"),
+            *("Half", "BFloat16", "float", "double", "ComplexOf<float>", "Complex"),
+        ),
+        strict=True,
+    )
+)
+_NUMBERS = {bool: "Long", int: "Long", float: "double", complex: "Complex"}
+# Each is included only where a kernel uses one of these words, since compiling takes time.
+_HEADERS = {
+    "elements": ("",),
+    "mathematics": ("",),
+    "complex": ("Complex",),
+    "atomics": ("atomic", "fault"),
+    "random": ("Random",),
+}
+
+
+class Kernel(NamedTuple):
+    """Statements, and the operands that they name.
+
+    A kind is a dtype or a class of numbers. In `body`, a tensor's name refers to its element, and
+    `position` counts the elements. `rank` is the most dimensions that the kernel can walk.
+    """
+
+    label: str
+    body: str
+    names: tuple[str, ...]
+    kinds: tuple[Any, ...]
+    rank: int
+
+    @property
+    def name(self) -> str:
+        """The function's name, which a profiler shows."""
+        return f"{self.label}_{hashlib.sha256(repr(self).encode()).hexdigest()[:12]}"
+
+    def source(self) -> str:
+        """Return the function, whose one parameter is laid out as `launch` packs it."""
+        operands = list(zip(self.names, self.kinds, strict=True))
+        tensors = [(name, ELEMENTS[kind]) for name, kind in operands if kind in ELEMENTS]
+        numbers = [(name, _NUMBERS[kind]) for name, kind in operands if kind in _NUMBERS]
+        references = [
+            f"{element}& {name} = static_cast<{element}*>(given.data[{i}])[at.offsets[{i}]];"
+            for i, (name, element) in enumerate(tensors)
+        ]
+        return "\n".join(
+            [
+                f"struct {self.name}_arguments {{",
+                f"  Walk<{len(tensors)}, {self.rank}> walk;",
+                f"  void* data[{len(tensors)}];",
+                *(f"  {element} {name};" for name, element in numbers),
+                "};",
+                f'extern "C" __global__ void {self.name}(',
+                f"    const __grid_constant__ {self.name}_arguments given) {{",
+                *(f"  const {element} {name} = given.{name};" for name, element in numbers),
+                "  for (Long position = first_position(); position < given.walk.count;",
+                "       position += thread_count()) {",
+                "    const auto at = given.walk.locate(position);",
+                *(f"    {line}" for line in (*references, *self.body.strip().splitlines())),
+                "  }",
+                "}",
+            ]
+        )
+
+
+@cache
+def _header(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.cuh").read_text()
+
+
+def module_source(kernels: Iterable[Kernel]) -> str:
+    """Return a whole file, which needs no header of CUDA's or of C++'s."""
+    functions = "\n\n".join(kernel.source() for kernel in kernels)
+    headers = [
+        _header(name) for name, words in _HEADERS.items() if any(w in functions for w in words)
+    ]
+    return "\n".join(["namespace backlit {", *headers, functions, "}\n"])

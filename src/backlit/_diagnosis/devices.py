@@ -1,0 +1,52 @@
+"""The causes of errors that involve a GPU: tensors on two devices, and a kernel's late report."""
+
+from __future__ import annotations
+
+from .. import _core
+from .._core import Tensor
+from .._types import CPU, Origin, device
+from . import names
+from .finding import Finding, quote
+
+
+def mixed_devices(first: Tensor, second: Tensor) -> Finding:
+    """Blame the operand that is on the CPU, or else the second."""
+    stray, other = (first, second) if first.device is CPU else (second, first)
+    found = names.name_of(stray)
+    name, other_name = (
+        names.quoted(found, "one operand"),
+        names.quoted(names.name_of(other), "another"),
+    )
+    owner = next((n for n, m in names.reachable() if names.is_module(m) and _holds(m, stray)), None)
+    if owner:
+        fix = f"move the whole module, with `{owner}.to('{other.device}')`"
+    else:
+        fix = (
+            f"make it there with `device='{other.device}'`, or use "
+            f"`{found or 'tensor'}.to('{other.device}')`, which returns a moved copy"
+        )
+    return Finding.at(
+        "mixed-devices",
+        quote(stray._origin, f"made on {stray.device}"),
+        f"{name} is on {stray.device}, but {other_name} is on {other.device}",
+        "values never move between devices unless the program says so",
+        fix,
+        quote(other._origin, f"made on {other.device}"),
+        quote(_core.here(), "they meet here"),
+    )
+
+
+def _holds(module: object, tensor: Tensor) -> bool:
+    return any(held is tensor for held in module.state_dict(keep_vars=True).values())  # type: ignore[attr-defined]
+
+
+def kernel_fault(started: Origin, where: device) -> Finding:
+    """Point at the line that started the kernel, which is not the one that raises."""
+    return Finding.at(
+        "device-fault",
+        quote(started, "went wrong here"),
+        f"a kernel on {where} met a value that it cannot use, so its result is not valid",
+        "a GPU works in the background, and its errors show when the program next waits for it",
+        "correct the indices or operands on that line; the device is still usable",
+        quote(_core.here(), "noticed here"),
+    )
