@@ -1,5 +1,6 @@
 #include "autograd/engine.h"
 
+#include "autograd/observer.h"
 #include "autograd/rules.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
@@ -149,8 +150,12 @@ void Pass::run_task(uint32_t index) {
   if (task.asked_for && !options.accumulate) std::ranges::copy(grads, buffers);
   if (!task.runs) return;
 
+  if (observed() && node.kind == Node::Kind::accumulator && grads[0]) [[unlikely]]
+    observe_fill(as_tensor(node.subject), *grads[0]);
   Gradients results =
       add_in_place(task, grads) ? Gradients(node.edges.size()) : evaluate(node, grads);
+  if (observed()) [[unlikely]]
+    observe_node(node, grads, results);
   grads.clear();
   if (!options.keep_graph) node.release_saved(origin_);
   for (int i = 0; i < node.edges.size(); ++i) {

@@ -20,6 +20,7 @@ class Pass {
   // The innermost pass that this thread is running, or null.
   static Pass* current();
 
+  std::span<const Edge> roots() const { return roots_; }
   bool is_partial() const { return !inputs_.empty(); }
   bool will_reach(const Node& node) const;
   // The edges of `node` whose gradients this pass uses.

@@ -14,7 +14,7 @@ PyTypeObject* node_type = nullptr;
 namespace {
 
 FreeList spare_nodes;
-uint64_t sequence_counter = 0;
+uint64_t sequence_counter = 0, destroyed_counter = 0;
 
 // What dying nodes held last. Freeing it in a loop keeps a long graph off the stack.
 auto& orphans = *new std::vector<PyObject*>;
@@ -25,6 +25,7 @@ bool is_native(PyTypeObject* type) { return type->tp_dealloc == destroy_node; }
 }  // namespace
 
 uint64_t next_sequence() { return sequence_counter; }
+int64_t live_nodes() { return sequence_counter - destroyed_counter; }
 
 PyTypeObject* node_class(PyObject* name) {
   static PyObject* const classes = PyDict_New();
@@ -102,6 +103,7 @@ void Node::release_saved(const Origin& by) {
   if (saved.empty() || freed_by.code) return;
   for (Saved& item : saved) item.release();
   freed_by = by;
+  freed_at = sequence_counter;
 }
 
 void Node::show_to_collector() {
@@ -136,6 +138,7 @@ void destroy_node(PyObject* self) {
   for (Edge& edge : node.edges)
     if (edge.node) orphans.push_back(edge.node.release());
   node.~NodeFields();
+  ++destroyed_counter;
   if (!is_native(type) || !spare_nodes.push(self)) type->tp_free(self);
   Py_DECREF(type);
 

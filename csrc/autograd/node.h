@@ -70,6 +70,11 @@ struct NodeFields {
   SmallVector<OutputInfo, 1> outputs;
   SmallVector<Saved, 2> saved;
   Origin origin, freed_by;
+  uint64_t freed_at = 0;  // The nodes with a lower sequence number existed when it was freed.
+
+  // While watching: the trail of its untracked inputs, and which searches have passed through.
+  Ref joined;
+  uint64_t walked = 0;
 
   // An accumulator's leaf, or the node that a CopySlices wraps.
   Ref subject;
@@ -102,6 +107,7 @@ NodeRef new_node(PyTypeObject* type, Node::Kind kind);
 
 // The sequence number that the next node will get.
 uint64_t next_sequence();
+int64_t live_nodes();
 
 // Reads a sequence of tensors and Nones.
 Gradients unbox_gradients(PyObject* sequence, int count);

@@ -30,7 +30,7 @@ uint32_t total_version(PyObject* tuple) {
                        tensor.dtype, " tensor of shape ", tensor.shape, " that ",
                        Py_TYPE(&owner)->tp_name, " saved is at version ", tensor.version->count,
                        "; expected version ", expected, " instead."}),
-                 tensor, owner);
+                 tensor, owner, expected);
 }
 
 // An alias keeps the tangents that forward mode has given the tensor, or gives it later.

@@ -1,5 +1,6 @@
 // The dispatch point: interceptors, then the tape, then a device's kernel.
 #include "autograd/history.h"
+#include "autograd/observer.h"
 #include "autograd/rules.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
@@ -112,6 +113,8 @@ Ref edit_in_place(const Operator& op, Args args, const Survey& survey, bool trac
         survey.requires_grad ? Origin::here(&op, why_untracked(op, survey, target)) : *survey.cut;
     (target.base ? *target.base : target).cut = std::move(cut);
   }
+  if (observed()) [[unlikely]]
+    observe_operation(op, args, &target);
   return &target;
 }
 
@@ -178,6 +181,8 @@ Ref run_recorded(const Operator& op, Args args, PyObject* kernel) {
     out.origin.reason = why_untracked(op, survey, out);
     if (out.origin.reason == Reason::untracked_inputs && survey.cut) out.cut = *survey.cut;
   });
+  if (observed()) [[unlikely]]
+    observe_operation(op, args, result);
   return result;
 }
 

@@ -2,6 +2,7 @@
 #include "autograd/accumulator.h"
 #include "autograd/engine.h"
 #include "autograd/history.h"
+#include "autograd/observer.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "python/bindings.h"
@@ -40,7 +41,12 @@ Ref run_backward(nb::handle outputs, nb::handle grads, nb::handle inputs, bool k
   const Gradients seeds = unbox_gradients(grads.ptr(), roots.size());
   Pass pass({roots.begin(), roots.end()}, {targets.begin(), targets.end()},
             {keep_graph, create_graph, accumulate});
-  return box(pass.run(seeds));
+  // A pass inside another, as a checkpoint runs, counts as part of that one.
+  const bool outermost = !Pass::current();
+  if (outermost) tell("pass_started", outputs.ptr(), inputs.ptr(), create_graph, accumulate);
+  Ref results = box(pass.run(seeds));
+  if (outermost) tell("pass_ended", outputs.ptr(), inputs.ptr(), results);
+  return results;
 }
 
 Pass& running_pass() {
@@ -136,7 +142,11 @@ void bind_autograd(nb::module_& module) {
   module.def("adopt", adopt, nb::arg(), nullable(), nb::arg(), nb::arg());
   module.def("save", save);
 
-  bind_flag<&ThreadState::grad_enabled>(module, "grad_enabled");
+  module.def("get_grad_enabled", [] { return thread_state.grad_enabled; });
+  module.def("set_grad_enabled", [](bool enabled) {
+    if (enabled != thread_state.grad_enabled) tell("grad_mode_switched", enabled);
+    return std::exchange(thread_state.grad_enabled, enabled);
+  });
   bind_flag<&ThreadState::inference_mode>(module, "inference_mode");
   bind_flag<&ThreadState::in_backward>(module, "in_backward");
   bind_flag<&ThreadState::forward_mode>(module, "forward_mode");

@@ -71,6 +71,7 @@ TensorRef as_subclass(nb::type_object type, Tensor& source) {
   TensorRef tensor = alias_of(source, subclass);
   tensor->origin = source.origin;
   tensor->cut = source.cut;
+  tensor->trail = source.trail;
   return tensor;
 }
 

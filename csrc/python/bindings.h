@@ -59,6 +59,7 @@ void bind_table(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_autograd(nb::module_& module);
 void bind_fusion(nb::module_& module);
+void bind_observer(nb::module_& module);
 void bind_members(nb::module_& module);
 void bind_overrides(nb::module_& module);
 

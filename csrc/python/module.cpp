@@ -67,6 +67,7 @@ void bind_core(nb::module_& module) {
   bind_memory(module);
   bind_autograd(module);
   bind_fusion(module);
+  bind_observer(module);
   bind_members(module);
   bind_overrides(module);
 }

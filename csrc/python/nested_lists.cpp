@@ -1,5 +1,6 @@
 // Tensors to and from nested Python lists.
 #include "fusion/trace.h"
+#include "autograd/observer.h"
 #include "operators/prelude.h"
 #include "python/slots.h"
 
@@ -23,6 +24,7 @@ class Reader {
   Dims shape;
   std::optional<DType> dtype;
   std::vector<Ref> leaves;
+  SmallVector<Ref, 4> tensors;  // Those among the data, whose history is left behind.
 
  private:
   void read(PyObject* item, int dim) {
@@ -33,6 +35,7 @@ class Reader {
         fail_as(PyExc_ValueError,
                 "only one element tensors can be converted to Python scalars, but ",
                 "one has shape ", tensor.shape, ". To join tensors, use stack().");
+      tensors.push_back(item);
       return add_leaf(item_of(tensor), tensor.dtype, dim);
     }
     if (PyList_Check(item) || PyTuple_Check(item)) return read_sequence(item, dim);
@@ -107,6 +110,9 @@ TensorRef from_nested_lists(PyObject* data, PyObject* given_dtype) {
   }
   result->origin = Origin::here();
   if (thread_state.trace) thread_state.trace->add_constant(*result);
+  for (PyObject* tensor : reader.tensors)
+    if (as_tensor(tensor).requires_grad()) result->cut = Origin::here(nullptr, Reason::detached);
+  if (!reader.tensors.empty()) tell("rewrapped", reader.tensors, result);
   return result;
 }
 

@@ -1,4 +1,5 @@
 // Python's operators on tensors: each goes straight to its overloads, with no Python code run.
+#include "autograd/observer.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "fusion/trace.h"
@@ -54,11 +55,11 @@ int truth(PyObject* self) {
 template <PyObject* (*kConvert)(PyObject*)>
 PyObject* to_number(PyObject* self) {
   return guarded([&] {
-    const Tensor& tensor = as_tensor(self);
+    Tensor& tensor = as_tensor(self);
     if (tensor.numel != 1)
       fail_as(PyExc_ValueError, "only one element tensors can be converted to Python scalars, but ",
               "this one has shape ", tensor.shape);
-    return steal(kConvert(item_of(tensor)));
+    return escaping(tensor, steal(kConvert(item_of(tensor))));
   });
 }
 

@@ -1,5 +1,6 @@
 // The class `Tensor`: its attributes and queries. Its operators are added from the table.
 #include "autograd/history.h"
+#include "autograd/observer.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "fusion/trace.h"
@@ -53,7 +54,8 @@ void set_requires_grad(Tensor& tensor, PyObject* value) {
          box(tensor.dtype).get());
   if (value == Py_True && tensor.inference && !thread_state.inference_mode)
     fail("Setting requires_grad=True on inference tensor outside InferenceMode is not allowed.");
-  tensor.wants_grad = value == Py_True;
+  if (std::exchange(tensor.wants_grad, value == Py_True) != tensor.wants_grad)
+    tell("requires_grad_set", tensor, value);
 }
 
 Ref require_grad(Tensor& tensor, PyObject* value) {
@@ -64,6 +66,8 @@ Ref require_grad(Tensor& tensor, PyObject* value) {
 Ref get_grad(Tensor& tensor) {
   if (thread_state.trace) thread_state.trace->note_grad_read(tensor);
   if (!tensor.grad && tensor.grad_fn && !tensor.retains_grad) hook("non_leaf_grad_read", tensor);
+  if (observed() && called_by_user()) [[unlikely]]
+    tell("grad_read", tensor, tensor.grad);
   return box(tensor.grad);
 }
 
@@ -101,11 +105,15 @@ void set_data(Tensor& tensor, PyObject* value) {
   if (tensor.requires_grad() && !is_differentiable(as_tensor(value).dtype))
     fail("data set to a tensor that requires gradients must be floating point or complex dtype");
   take_memory(tensor, as_tensor(value));
+  tell("data_replaced", tensor, value);
 }
 
 Ref detach_in_place(Tensor& tensor) {
   if (tensor.base) fail("Can't detach views in-place. Use detach() instead.");
-  if (tensor.requires_grad()) tensor.cut = Origin::here(nullptr, Reason::detached);
+  if (tensor.requires_grad()) {
+    tensor.cut = Origin::here(nullptr, Reason::detached);
+    tell("detaching", tensor);
+  }
   tensor.wants_grad = tensor.retains_grad = false;
   tensor.output_index = 0;
   tensor.grad_fn = nullptr;
@@ -156,6 +164,8 @@ void set_attributes(Tensor& tensor, PyObject* value) {
 int set_attribute(PyObject* self, PyObject* name, PyObject* value) {
   const int status = PyObject_GenericSetAttr(self, name, value);
   if (as_tensor(self).attributes && !PyObject_GC_IsTracked(self)) PyObject_GC_Track(self);
+  if (status == 0 && value && as_tensor(self).attributes && observed() && called_by_user())
+    return guarded(-1, [&] { return tell("attribute_set", self, name, value), 0; });
   return status;
 }
 
@@ -227,8 +237,10 @@ PyMethodDef methods[] = {
     query<Tensor, GET(is_complex(t.dtype))>("is_complex", "Say whether it holds complex numbers."),
     query<Tensor, GET(t.inference)>("is_inference", "Say whether inference mode made it."),
     query<Tensor, GET(t.is_dense())>("_is_dense"),
-    query<Tensor, item_of>("item", "Return the only element as a Python number."),
-    query<Tensor, to_nested_lists>("tolist", "Return the elements as nested lists of numbers."),
+    query<Tensor, GET(escaping(t, item_of(t)))>("item",
+                                                "Return the only element as a Python number."),
+    query<Tensor, GET(escaping(t, to_nested_lists(t)))>(
+        "tolist", "Return the elements as nested lists of numbers."),
     query<Tensor, detach_in_place>("detach_", "Drop this tensor's history, making it a leaf."),
     {},
 };

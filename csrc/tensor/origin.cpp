@@ -71,6 +71,11 @@ Origin Origin::here(const Operator* op, Reason reason) {
   return origin;
 }
 
+bool called_by_user() {
+  PyFrameObject* frame = PyEval_GetFrame();
+  return frame && is_user_code(Ref::adopt(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame))));
+}
+
 Ref Origin::to_python() const {
   return hook("Origin", code, offset, op, module, static_cast<int>(reason));
 }

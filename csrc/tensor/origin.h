@@ -37,4 +37,7 @@ struct Origin {
   Reason reason = Reason::made;
 };
 
+// Whether the innermost Python frame is the user's.
+bool called_by_user();
+
 }  // namespace backlit

@@ -62,6 +62,7 @@ struct TensorFields {
 
   Origin origin;
   Origin cut;  // Where its inputs' history was dropped, if it was.
+  Ref trail;   // While watching: a frozenset of marks, which results inherit from their inputs.
   std::unique_ptr<TensorExtras> extras;
   PyObject* attributes = nullptr;
   PyObject* weak_references = nullptr;

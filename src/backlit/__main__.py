@@ -19,7 +19,7 @@ def main() -> None:
     options = _parse(sys.argv[1:])
     importlib.import_module("backlit.alias")
     try:
-        _run(options)
+        _run_watched(options) if options.explain else _run(options)
     except SystemExit:
         raise
     except BaseException:
@@ -38,11 +38,36 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("-m", dest="module", action="store_true", help="the program is a module")
     kind.add_argument("-c", dest="code", action="store_true", help="the program is source text")
+    parser.add_argument(
+        "--explain", action="store_true", help="watch the program, and explain gradient problems"
+    )
+    parser.add_argument("--report", metavar="FILE", help="also write the findings there, as JSON")
+    parser.add_argument(
+        "--ignore",
+        metavar="CODE|FILE:LINE",
+        action="append",
+        default=[],
+        help="silence the findings of one code or one line; may be repeated",
+    )
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the program and its arguments")
     options = parser.parse_args(arguments)
     if not options.program:
         parser.error("name a program to run")
+    if (options.report or options.ignore) and not options.explain:
+        parser.error("--report and --ignore need --explain")
+    if options.explain:
+        from . import watch
+
+        try:
+            options.watch = watch(ignore=options.ignore, report=options.report)
+        except (ValueError, OSError) as error:
+            parser.error(str(error))
     return options
+
+
+def _run_watched(options: argparse.Namespace) -> None:
+    with options.watch:
+        _run(options)
 
 
 def _run(options: argparse.Namespace) -> None:

@@ -1,32 +1,162 @@
-"""Adds the user's line to the errors and warnings of autograd."""
+"""Adds the cause, the user's line and the fix to the errors and warnings of autograd."""
 
 from __future__ import annotations
 
+import ast
+import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+from .. import _core
 from .._core import Node, Tensor
+from . import cuts, freed, graphs, leaves, names, overwrites, reporting, source
+from .finding import Finding, Quote, quote, render
 
 
-def _place(subject: Any) -> str:
-    origin = subject._origin
-    return f"\n  made at {origin.file}:{origin.line}" if origin.code else ""
+def _wanted_gradient() -> Tensor | None:
+    """Return an untracked tensor that an optimizer holds, or whose `.grad` the program reads."""
+    file = source.enclosing(source.syntax(_core.here()), ast.Module)
+    for name, value in names.reachable():
+        held = [value] if isinstance(value, Tensor) and source.reads(file, f"{name}.grad") else []
+        if type(value).__module__.startswith("backlit.optim."):
+            held = [p for group in getattr(value, "param_groups", ()) for p in group["params"]]
+        if held and not any(tensor.requires_grad for tensor in held):
+            return held[0]
+    return None
+
+
+def _untracked_output(output: Tensor) -> Finding:
+    asked = quote(_core.here(), "differentiated here")
+    harm = f"{names.quoted(names.name_of(output), 'the output')} has no history"
+    if found := cuts.why_untracked(output, harm, asked):
+        return found
+    if (wanted := _wanted_gradient()) is not None:
+        return leaves.not_tracked(wanted, harm, asked)
+    return Finding.at(
+        "not-tracked",
+        quote(output._origin, "computed here"),
+        f"{harm}, because none of its inputs requires grad",
+        "they were made without `requires_grad`, frozen, or rebuilt from numbers or arrays",
+        "call `requires_grad_()` on what you want the gradient of, before using it; "
+        "`python -m backlit --explain` follows values through numbers and arrays",
+        asked,
+    )
+
+
+def _untracked_input(given: Tensor) -> Finding:
+    asked = quote(_core.here(), "asked for here")
+    harm = "there is no gradient to give"
+    return cuts.why_untracked(given, harm, asked) or leaves.not_tracked(given, harm, asked)
+
+
+def _unused_input(target: Any, roots: tuple[Any, ...]) -> Finding | None:
+    if not isinstance(target, Tensor):
+        return None
+    here, tops = _core.here(), [node for node in map(graphs.node_of, roots) if node]
+    name = names.quoted(names.name_of(target), "this input")
+    if target.grad_fn and all(target.grad_fn._sequence_nr() > n._sequence_nr() for n in tops):
+        return Finding.at(
+            "unused-input",
+            quote(target.grad_fn._origin, "made here"),
+            f"the outputs do not depend on {name}, which was made after them",
+            "an index, a view or a conversion is a new tensor, and not the one that was used",
+            "differentiate by the tensor that the outputs were computed from, and index the result",
+            quote(here, "asked for here"),
+        )
+    return Finding.at(
+        "unused-input",
+        quote(here, "asked for here"),
+        f"no recorded operation leads from {name} to the outputs",
+        "it was not used, it required grad only afterwards, or its history was cut on the way",
+        f"if its gradient is meant to be zero, {source.adding_keyword(here, 'allow_unused=True')}",
+        quote(target._origin, "made here"),
+    )
+
+
+def _no_parameters() -> Finding | None:
+    modules = [value for _, value in names.reachable() if names.is_module(value)]
+    for module, name, hidden in leaves.hidden_members(modules):
+        asked = quote(_core.here(), "finds none")
+        return leaves.unregistered(module, name, hidden[0]._origin, "nothing can train", asked)
+    return None
+
+
+def _non_leaf(harm: str, note: str) -> Callable[[Tensor], Finding]:
+    def find(tensor: Tensor) -> Finding:
+        name = names.quoted(names.name_of(tensor))
+        return leaves.non_leaf(tensor, f"{name} {harm}", quote(_core.here(), note))
+
+    return find
+
+
+_CAUSES: dict[str, Callable[..., Finding | None]] = {
+    "edited_leaf": overwrites.edited_leaf,
+    "edited_view": overwrites.edited_view,
+    "freed_graph": freed.second_backward,
+    "inference_tensor": overwrites.inference_tensor,
+    "no_parameters": _no_parameters,
+    "non_leaf_flag": _non_leaf("has no flag of its own", "set here"),
+    "non_leaf_grad": _non_leaf("gets no `.grad`", "read here"),
+    "non_leaf_optimized": _non_leaf("cannot be optimized", "refused here"),
+    "overwritten": lambda tensor, node, version: overwrites.overwritten(tensor, node),
+    "untracked_input": _untracked_input,
+    "untracked_output": _untracked_output,
+    "unused_input": _unused_input,
+}
+
+
+def _find(symptom: str, *subjects: Any) -> Finding | None:
+    answers: list[Finding] = []
+    _core.tell(f"asked_{symptom}", answers, *subjects)  # A watch has seen more than origins show.
+    try:
+        with reporting.unwatched():
+            return answers[0] if answers else _CAUSES[symptom](*subjects)
+    except Exception as fault:
+        # The program's own error must still be the one that it sees.
+        print(f"backlit could not find the cause of what follows: {fault!r}", file=sys.stderr)
+        return None
+
+
+def _explained(message: str, finding: Finding | None, likelihood: int) -> str:
+    if finding and _core.is_observed():
+        reporting.report(finding, likelihood)
+    return finding.below(message) if finding else message
 
 
 def diagnose(symptom: str, message: str, *subjects: Any) -> str:
-    """Return an error's message, with where its first subject was made."""
-    return message + (_place(subjects[0]) if isinstance(subjects[0], Tensor | Node) else "")
+    """Return an error's message with its diagnosis below, and report that to any watch."""
+    finding = _find(symptom, *subjects) if symptom in _CAUSES else None
+    return _explained(message, finding, reporting.STOPPED_THE_PROGRAM)
 
 
 def node_failed(error: BaseException, node: Node) -> None:
     """Note which forward line an error in the backward pass belongs to."""
-    error.add_note(f"in {node.name()}{_place(node)}")
+    if "\n  cause: " in str(error) or graphs.is_leaf_node(node):
+        return
+    module = node._origin.module
+    inside = f", in a `{type(module).__name__}`" if module is not None else ""
+    forward: Quote = quote(node._origin, f"its forward call{inside}")
+    error.add_note(render(f"This happened in the backward step `{node.name()}`:", [forward]))
+    _core.tell("node_failed", error, node)
+
+
+# The search for names is too slow to repeat at every step of a loop.
+_non_leaf_reads: dict[tuple[Any, ...], Finding | None] = {}
 
 
 def non_leaf_grad_read(tensor: Tensor) -> None:
     """Warn that a non-leaf's `.grad` is not filled."""
-    warnings.warn(
-        "The .grad attribute of a Tensor that is not a leaf Tensor is being accessed, and backward "
-        f"does not fill it unless you call retain_grad() on it.{_place(tensor)}",
-        stacklevel=2,
-    )
+    here, made = _core.here(), tensor.grad_fn._origin
+    key = here.code, source.site(here), made.code, source.site(made)
+    if key not in _non_leaf_reads:
+        if len(_non_leaf_reads) > 256:
+            _non_leaf_reads.clear()
+        _non_leaf_reads[key] = _find("non_leaf_grad", tensor)
+    message = "The .grad attribute of a Tensor that is not a leaf Tensor is being accessed."
+    message = _explained(message, _non_leaf_reads[key], reporting.HARM_SEEN)
+    frame: Any = sys._getframe(1)
+    level = 2
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("backlit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -14,6 +14,8 @@ from .._operators.user_code import is_user_code
 from .._types import Origin
 from . import source
 
+_IS_FUNCTION = 0x1
+_UNSHARED = 3  # References to a snapshot: the frame's, a variable's and the count's own.
 _LONGEST_SEARCH = 200  # Items of one container, which may be a whole data set.
 
 
@@ -54,10 +56,22 @@ def user_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _locals(frame: FrameType) -> dict[str, Any]:
+    space, code = frame.f_locals, frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & _IS_FUNCTION:
+        return dict(space) if code.co_flags & _IS_FUNCTION else space
+    # The frame would keep this snapshot, and with it every tensor that it now names.
+    values = dict(space)
+    if sys.getrefcount(space) == _UNSHARED and sys.gettrace() is None:
+        for name in *code.co_varnames, *code.co_cellvars, *code.co_freevars:
+            space.pop(name, None)
+    return values
+
+
 def variables(frames: Any = None) -> Iterator[tuple[str, Any]]:
     """Yield the user's variables: the locals of each frame, then the globals."""
     frames = list(user_frames() if frames is None else frames)
-    spaces = [frame.f_locals for frame in frames] + [frame.f_globals for frame in frames]
+    spaces = [_locals(frame) for frame in frames] + [frame.f_globals for frame in frames]
     for space in {id(space): space for space in spaces}.values():
         for name, value in list(space.items()):
             # IPython keeps its own results in `_`, `_5` and `Out`.
@@ -75,7 +89,9 @@ def members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield what a module or a container holds directly, each with the code that reaches it."""
     if is_module(value):
         state = vars(value)
-        held = {**state, **state["_buffers"], **state["_modules"], **state["_parameters"]}
+        held = dict(state)
+        for table in "_buffers", "_modules", "_parameters":
+            held.update(state.get(table, ()))
         for key, item in held.items():
             if key.isdecimal():
                 yield f"{name}[{key}]", item
@@ -85,6 +101,14 @@ def members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, item in value.items() if type(value) is dict else enumerate(value):
             if type(key) in (str, int):
                 yield f"{name}[{key!r}]", item
+    elif _is_users_object(value):
+        yield from ((f"{name}.{key}", item) for key, item in list(vars(value).items()))
+
+
+def _is_users_object(value: Any) -> bool:
+    kind = type(value)
+    start = getattr(kind.__init__, "__code__", None)
+    return kind.__dictoffset__ != 0 and start is not None and is_user_code(start)
 
 
 def reachable(frames: Any = None) -> Iterator[tuple[str, Any]]:
@@ -116,6 +140,22 @@ def name_of(tensor: Tensor, frames: Any = None) -> str | None:
     return live_name(tensor, frames) or made_name(tensor._origin)
 
 
+def statement_targets(origin: Origin) -> list[str]:
+    """Return the variables that the statement around an origin assigns to."""
+    node = source.syntax(origin)
+    if node is None:
+        return list(filter(None, [_stored_name(origin)]))
+    return source.targets(source.statement(node))
+
+
+def listed(names: Iterable[str | None], otherwise: str) -> str:
+    """Return "`a`, `b` and 3 more", for use in a sentence."""
+    known = [f"`{name}`" for name in dict.fromkeys(names) if name]
+    if len(known) > 3:
+        known[2:] = [f"{len(known) - 2} more"]
+    return " and ".join(filter(None, [", ".join(known[:-1]), *known[-1:]])) or otherwise
+
+
 def quoted(name: str | None, otherwise: str = "this tensor") -> str:
     """Return a name in backticks, for use in a sentence."""
     return f"`{name}`" if name else otherwise
@@ -123,4 +163,4 @@ def quoted(name: str | None, otherwise: str = "this tensor") -> str:
 
 def operation(origin: Origin) -> str:
     """Return the plain name of an origin's operator, such as `sigmoid`."""
-    return origin.operator.name.partition(".")[0].lstrip("_") if origin.operator else "an operation"
+    return origin.operator.name.partition(".")[0].strip("_") if origin.operator else "an operation"

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
+from .. import _core
 from .finding import Finding
 
 # How sure a finding is to be what the user is looking for. Reports are sorted by it.
 STOPPED_THE_PROGRAM, HARM_SEEN, SUSPICION = range(3)
 
-listeners: list[Callable[[Finding, int], None]] = []
+# The `Findings` of each active watch, the innermost last.
+listeners: list[Any] = []
 
 
 def report(finding: Finding, likelihood: int = HARM_SEEN) -> None:
     """Give a finding to each active watch. With none, nothing happens."""
     for listener in listeners:
-        listener(finding, likelihood)
+        listener.add(finding, likelihood)
+
+
+def active_findings() -> list[Finding]:
+    """Return what the innermost active watch has found so far."""
+    return list(listeners[-1]) if listeners else []
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Hide this thread's work from the watches: it is an experiment, and not the program's own."""
+    before = _core.pause_observer(True)
+    try:
+        yield
+    finally:
+        _core.pause_observer(before)

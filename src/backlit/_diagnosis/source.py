@@ -42,12 +42,21 @@ def _parse(text: str) -> dict[tuple[Any, Any], list[Any]]:
     return by_end
 
 
+@lru_cache(maxsize=4096)
+def _position(code: Any, offset: int) -> tuple[Any, ...]:
+    positions = code.co_positions() if code and offset >= 0 else ()
+    return next(islice(positions, max(offset, 0) // 2, None), (None,) * 4)
+
+
+def site(origin: Origin) -> tuple[Any, ...]:
+    """Return a key that is equal for each run of one piece of code, as offsets are not."""
+    return origin.file, *_position(origin.code, origin.offset)
+
+
 def syntax(origin: Origin) -> Any:
     """Return the expression or statement that an origin was running, as an `ast` node."""
-    if origin.code is None or origin.offset < 0:
-        return None
-    position = next(islice(origin.code.co_positions(), origin.offset // 2, None), None)
-    if position is None or None in position:
+    position = _position(origin.code, origin.offset)
+    if None in position:
         return None
     line, end_line, column, end_column = position
     index = _parse("".join(linecache.getlines(origin.code.co_filename)))
@@ -61,11 +70,38 @@ def syntax(origin: Origin) -> Any:
     return around[-1] if around else None
 
 
-def statement(node: Any) -> Any:
-    """Return the statement that a piece of syntax is part of."""
-    while node is not None and not isinstance(node, ast.stmt):
+def enclosing(node: Any, kind: Any) -> Any:
+    """Return the innermost piece of syntax of this kind around `node`, or `node` itself."""
+    while node is not None and not isinstance(node, kind):
         node = node.parent
     return node
+
+
+def statement(node: Any) -> Any:
+    """Return the statement that a piece of syntax is part of."""
+    return enclosing(node, ast.stmt)
+
+
+def targets(whole: Any) -> list[str]:
+    """Return the variables that a statement assigns to."""
+    written = whole.targets if isinstance(whole, ast.Assign) else []
+    if isinstance(whole, ast.AugAssign | ast.AnnAssign):
+        written = [whole.target]
+    return [ast.unparse(part) for target in written for part in getattr(target, "elts", [target])]
+
+
+def reads(node: Any, name: str) -> bool:
+    """Say whether a piece of syntax reads a variable, such as `h` or `self.h`."""
+    return node is not None and any(
+        isinstance(getattr(part, "ctx", None), ast.Load) and ast.unparse(part) == name
+        for part in ast.walk(node)
+    )
+
+
+def library(origin: Origin) -> str:
+    """Return what the user's file calls the library: `torch` or `backlit`."""
+    text = "".join(linecache.getlines(origin.file or ""))
+    return "backlit" if "backlit." in text and "torch" not in text else "torch"
 
 
 def text_of(node: Any, longest: int = 80) -> str | None:
@@ -99,6 +135,24 @@ def _is_library(node: Any) -> bool:
     while isinstance(node, ast.Attribute):
         node = node.value
     return isinstance(node, ast.Name) and node.id in ("torch", "backlit", "F", "nn", "np", "math")
+
+
+def suggestion(node: Any, replacement: str | None) -> str | None:
+    """Return "write `...`", with the whole statement where that fits on a line."""
+    if node is None or replacement is None:
+        return None
+    whole = rewritten(node, replacement)
+    return f"write `{whole}`" if whole else f"write `{replacement}` there"
+
+
+def adding_keyword(origin: Origin, keyword: str) -> str:
+    """Return the advice to give a call one more keyword, such as `retain_graph=True`."""
+    call = syntax(origin)
+    if not isinstance(call, ast.Call):
+        return f"pass `{keyword}` to that call"
+    kept = [given for given in call.keywords if given.arg != keyword.partition("=")[0]]
+    arguments = ", ".join([*map(ast.unparse, [*call.args, *kept]), keyword])
+    return str(suggestion(call, f"{ast.unparse(call.func)}({arguments})"))
 
 
 def rewritten(node: Any, replacement: str) -> str | None:

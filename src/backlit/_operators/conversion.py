@@ -76,6 +76,7 @@ def _finish(values: Tensor, dtype: Any, device: Any, requires_grad: bool, copy: 
     elif _core.get_interceptors():
         values = values.detach()  # A transform must see it made, to allow edits to it.
     _core.mark_made(values)
+    _core.tell("data_entered", values)
     return values.requires_grad_() if requires_grad else values
 
 
@@ -99,6 +100,7 @@ def tensor(
             stacklevel=2,
         )
         copy = _core.function("_to_copy")(data.detach(), dtype, device)
+        _core.tell("rewrapped", (data,), copy)
         return copy.requires_grad_() if requires_grad else copy
     if _is_on_gpu(data):
         return _finish(_exchange().from_interface(data), dtype, device, requires_grad, True)
@@ -169,7 +171,7 @@ def from_numpy(ndarray: Any) -> Tensor:
         # Writing to it could crash, and tensors have no read-only flag.
         warnings.warn("The given NumPy array is not writable, so it was copied.", stacklevel=2)
         ndarray = ndarray.copy()
-    return host.from_array(ndarray, True)
+    return _finish(host.from_array(ndarray, True), None, None, False, False)
 
 
 @composite(method=False)
@@ -209,6 +211,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
             f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() to copy "
             "the tensor to host memory first."
         )
+    _core.tell("exported", self)
     while self.device is not CPU or self._payload is not None:
         self = host_copy(self)
     _core.mark_shared(self)
@@ -224,7 +227,7 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 def __array_wrap__(
     self: Tensor, array: Any, context: Any = None, return_scalar: bool = False
 ) -> Any:
-    return _host().from_array(array, True)
+    return _finish(_host().from_array(array, True), None, None, False, False)
 
 
 @method

@@ -152,6 +152,7 @@ def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) 
     with WithoutOverrides():
         leaf = _core.as_subclass(cls, data.detach())
     _core.mark_made(leaf)
+    _core.tell("leaf_wrapped", leaf, data)
     return leaf.requires_grad_(require_grad)
 
 

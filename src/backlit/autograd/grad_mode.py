@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Generator
 from typing import Any, Self, TypeVar
 
@@ -85,7 +86,12 @@ class enable_grad(_Fixed):
 class set_grad_enabled(_Mode):
     """Switch recording on or off at once; as a context manager or decorator, only inside."""
 
+    # The latest call's code and offset, so that an error can name the line that left it off.
+    last_call: tuple[Any, int] = (None, 0)
+
     def __init__(self, mode: bool) -> None:
+        caller = sys._getframe(1)
+        set_grad_enabled.last_call = caller.f_code, caller.f_lasti
         if not isinstance(mode, bool):
             raise TypeError(f"set_grad_enabled() needs a bool, but got {type(mode).__name__}")
         self.mode, self.prev = mode, _core.set_grad_enabled(mode)

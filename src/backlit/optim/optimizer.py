@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from backlit import Tensor, _core
+from backlit._operators import hooks as _hooks
 from backlit.utils.hooks import RemovableHandle
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
@@ -95,10 +96,11 @@ class Optimizer:
         self._create_hook_tables()
         groups: list[Any] = list(params)
         if not groups:
-            raise ValueError(
+            message = (
                 "optimizer got an empty parameter list. A module only finds the parameters and "
                 "layers that are its attributes, or in a ParameterList or ModuleList"
             )
+            raise ValueError(_hooks.diagnose("no_parameters", message))
         for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
             self.add_param_group(group)
 
@@ -138,6 +140,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradient of every parameter, or with `set_to_none=False` fill it with zeros."""
+        _core.tell("clearing", self)
         for group in self.param_groups:
             for param in group["params"]:
                 if set_to_none:
@@ -170,6 +173,7 @@ class Optimizer:
             if not set(params).isdisjoint(group["params"]):
                 raise ValueError("some parameters appear in more than one parameter group")
         self.param_groups.append(param_group)
+        _core.tell("group_added", self)
 
     def _check_parameter(self, param: object) -> None:
         if not isinstance(param, Tensor):
@@ -178,10 +182,8 @@ class Optimizer:
                 f"{type(param).__name__}"
             )
         if not (param.is_leaf or param.retains_grad or self.defaults.get("differentiable")):
-            raise ValueError(
-                f"can't optimize a non-leaf Tensor (its grad_fn is {param.grad_fn.name()}). "
-                "Convert or scale the values first, and make them a parameter last"
-            )
+            message = f"can't optimize a non-leaf Tensor (its grad_fn is {param.grad_fn.name()})"
+            raise ValueError(_hooks.diagnose("non_leaf_optimized", message, param))
 
     def state_dict(self) -> StateDict:
         """Return the options and state, with each parameter replaced by its position."""

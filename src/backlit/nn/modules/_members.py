@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from backlit import Tensor
-from backlit._core import speed_up_members
+from backlit._core import speed_up_members, tell
 from backlit.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class Members:
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
+        tell("member_set", self, name, value)
         state = self.__dict__
         home = self.__table_of(name)
         if isinstance(value, Parameter):
@@ -157,6 +158,7 @@ class Members:
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
+        tell("member_set", self, name, module)
         self.__register("_modules", name, module)
 
     def register_module(self, name: str, module: Module | None) -> None:

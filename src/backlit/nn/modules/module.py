@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import backlit
-from backlit._core import run_in_module
+from backlit._core import run_in_module, tell
 from backlit.utils.hooks import RemovableHandle
 
 from ._conversion import Convertible
@@ -96,6 +96,7 @@ class Module(Stateful, Convertible, Hooked):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.__dict__.update(_blank_state())
+        tell("module_made", self)
         if self.call_super_init:
             super().__init__(*args, **kwargs)
         elif args or kwargs:
@@ -155,6 +156,7 @@ class Module(Stateful, Convertible, Hooked):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the parameters' gradients, or else fill them with zeros."""
+        tell("clearing", self)
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None

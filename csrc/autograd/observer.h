@@ -1,0 +1,48 @@
+// Tells a watch what happens. With none active, each place that could tell costs one branch.
+#pragma once
+
+#include "autograd/node.h"
+#include "support/box.h"
+
+namespace backlit {
+
+// A dict from the name of each event that is wanted to a tuple of its handlers; or null.
+extern PyObject* observer;
+
+// Set while a handler runs, and around work that is not the program's own.
+extern constinit thread_local bool observer_paused;
+
+inline bool observed() { return observer && !observer_paused; }
+
+// Calls an event's handlers, clear of the thread's transforms and hooks. A fault in one is
+// printed and not raised, since the program must run as it would unwatched.
+void deliver(const char* event, PyObject* arguments);
+
+template <class... Values>
+void tell(const char* event, const Values&... values) {
+  if (observed()) [[unlikely]]
+    deliver(event, tuple_of(values...));
+}
+
+// Passes the inputs' trails on to the result, and tells of whatever is unusual about the call.
+void observe_operation(const Operator& op, Args args, PyObject* result);
+
+// Returns the Python numbers that were read from a tensor, and tells if the user asked for them.
+Ref escaping(Tensor& tensor, Ref values);
+
+// Tells of a gradient that is about to be added to a leaf's `.grad`.
+void observe_fill(Tensor& leaf, const Tensor& grad);
+
+// Tells of each gradient that a node was the first to make zero, infinite or NaN.
+void observe_node(Node& node, const Gradients& grads, const Gradients& results);
+
+// The marks on a tensor's values, as a frozenset; null for none.
+Ref trail_of(const Tensor& tensor);
+
+enum class Finiteness { finite, infinite, nan };
+
+// The worst among its elements. Tensors whose values cannot be read count as finite and nonzero.
+Finiteness finiteness(const Tensor& tensor);
+bool is_all_zero(const Tensor& tensor);
+
+}  // namespace backlit

@@ -1,0 +1,90 @@
+// What diagnosis needs of the core: the observer, trails, and quick questions about graphs.
+#include <unordered_set>
+
+#include "autograd/engine.h"
+#include "autograd/observer.h"
+#include "python/bindings.h"
+#include "python/properties.h"
+
+namespace backlit {
+namespace {
+
+// tell(event, *arguments), for the events that happen in Python.
+PyObject* tell_from_python(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (!observed() || count == 0) Py_RETURN_NONE;
+  return guarded([&]() -> Ref {
+    const char* event = PyUnicode_AsUTF8(args[0]);
+    if (!event) throw PythonError{};
+    deliver(event, Args{args + 1, static_cast<int>(count - 1)}.to_tuple());
+    return Py_None;
+  });
+}
+
+PyMethodDef hot_functions[] = {
+    {"tell", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(tell_from_python)),
+     METH_FASTCALL},
+    {},
+};
+
+// The leaves that a node leads to. Nodes that an earlier call with the same `mark` went through
+// are skipped, so that asking at every step of a long chain stays linear; 0 marks nothing.
+Ref leaves_behind(Node& start, uint64_t mark) {
+  SmallVector<Ref, 8> leaves;
+  std::unordered_set<Node*> seen;
+  for (std::vector<Node*> waiting{&start}; !waiting.empty();) {
+    Node& node = *waiting.back();
+    waiting.pop_back();
+    const bool is_leaf = node.kind == Node::Kind::accumulator;
+    if (mark && !is_leaf ? (node.walked & mark) : !seen.insert(&node).second) continue;
+    node.walked |= mark;
+    if (is_leaf) leaves.push_back(node.subject);
+    for (const Edge& edge : node.edges)
+      if (edge.node) waiting.push_back(edge.node);
+  }
+  return box(leaves);
+}
+
+Ref pass_roots() {
+  SmallVector<NodeRef, 2> nodes;
+  if (Pass::current())
+    for (const Edge& root : Pass::current()->roots()) nodes.push_back(root.node);
+  return box(nodes);
+}
+
+Ref or_empty(Ref trail) { return trail ? trail : steal(PyFrozenSet_New(nullptr)); }
+
+void set_trail(Tensor& tensor, nb::frozenset marks) {
+  tensor.trail = marks.size() ? marks.ptr() : nullptr;
+}
+
+}  // namespace
+
+void bind_observer(nb::module_& module) {
+  succeeded(PyModule_AddFunctions(module.ptr(), hot_functions));
+  module.def(
+      "set_observer",
+      [](Ref handlers) {
+        if (handlers != Py_None && !PyDict_Check(handlers))
+          fail_as(PyExc_TypeError, "an observer is a dict of handlers");
+        return Ref::adopt(std::exchange(observer, Py_XNewRef(unless_none(handlers))));
+      },
+      nullable());
+  module.def("pause_observer", [](bool paused) { return std::exchange(observer_paused, paused); });
+  module.def("is_observed", observed);
+
+  module.def("trail", [](Tensor& tensor) { return or_empty(trail_of(tensor)); });
+  module.def("set_trail", set_trail);
+  module.def("joined_trail", [](Node& node) { return or_empty(node.joined); });
+  module.def("set_joined_trail", [](Node& node, nb::frozenset marks) { node.joined = marks.ptr(); });
+  module.def("finiteness", [](Tensor& tensor) { return static_cast<int>(finiteness(tensor)); });
+  module.def("is_all_zero", is_all_zero);
+
+  module.def("leaves_behind", leaves_behind);
+  module.def("was_walked", [](Node& node, uint64_t mark) { return (node.walked & mark) != 0; });
+  module.def("pass_roots", pass_roots);
+  module.def("freed_at", [](Node& node) { return node.freed_at; });
+  module.def("next_sequence", next_sequence);
+  module.def("live_nodes", live_nodes);
+}
+
+}  // namespace backlit

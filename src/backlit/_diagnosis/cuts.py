@@ -1,0 +1,223 @@
+"""Causes that cut the graph: a value goes on, and its history stays behind."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from typing import Any
+
+from .. import _core
+from .._core import Tensor
+from .._operators.declare import FUNCTIONS
+from .._operators.user_code import is_user_code
+from .._types import Origin
+from ..autograd.grad_mode import set_grad_enabled
+from . import leaves, names, source
+from .finding import Finding, Quote, quote
+
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+MODES = re.compile(r"\b(no_grad|inference_mode|set_grad_enabled)\b")
+
+# What happened, why that stops gradients, and the fix.
+Account = tuple[str, str, str]
+
+
+def _subject(node: Any) -> str | None:
+    return source.text_of(next(iter(source.operands(node)), None))
+
+
+def _detached(origin: Origin, node: Any) -> Account:
+    what = names.quoted(source.text_of(node, 50), "detaching")
+    is_plain = getattr(getattr(node, "func", node), "attr", None) in ("data", "detach", "detach_")
+    return (
+        f"{what} drops the history",
+        "the result has the same values, but backward cannot pass through it",
+        (is_plain and source.suggestion(node, _subject(node)))
+        or "use the tensor itself there, or its `clone()`, which keeps the history",
+    )
+
+
+def _stacked(node: Any, library: str) -> str:
+    if isinstance(node, ast.List | ast.Tuple):
+        return f"{library}.stack([{', '.join(_stacked(item, library) for item in node.elts)}])"
+    if isinstance(getattr(node, "operand", node), ast.Constant):
+        return f"{library}.tensor(float({ast.unparse(node)}))"
+    return ast.unparse(node)
+
+
+def _rewrapped(origin: Origin, node: Any, from_list: bool = False) -> Account:
+    data = node.args[0] if isinstance(node, ast.Call) and node.args else None
+    library = source.library(origin)
+    if from_list and data is not None and not isinstance(data, ast.List | ast.Tuple):
+        replacement: str | None = f"{library}.stack({ast.unparse(data)})"
+    else:
+        replacement = data and _stacked(data, library)
+    return (
+        f"{names.quoted(source.text_of(getattr(node, 'func', None)), 'this')} makes a new leaf",
+        "it copies the values of the tensors that it is given, and not their history",
+        source.suggestion(node, replacement)
+        or f"use the tensor itself, or join several with `{library}.stack`",
+    )
+
+
+def _python_number(origin: Origin, node: Any) -> Account:
+    replacement, callee = None, source.text_of(getattr(node, "func", None)) or ""
+    if callee.endswith((".item", ".tolist")) or callee == "float":
+        replacement = _subject(node)
+    elif callee.startswith("math.") and callee[5:] in FUNCTIONS:
+        replacement = source.library(origin) + ast.unparse(node).removeprefix("math")
+    return (
+        f"{names.quoted(source.text_of(node, 50), 'this line')} turns a tensor into plain numbers",
+        "Python numbers have no history, so what is computed from them is a constant",
+        source.suggestion(node, replacement) or "keep the value a tensor until after `backward()`",
+    )
+
+
+def _through_numpy(origin: Origin, node: Any) -> Account:
+    library, text = source.library(origin), source.text_of(source.statement(node), 160) or ""
+    used = re.findall(r"\b(?:np|numpy)\.([\w.]+)\(", text)
+    text = re.sub(r"(\.detach\(\)|\.data)?(\.cpu\(\))?\.numpy\(\)", "", text)
+    text = re.sub(r"\b(np|numpy)\.", f"{library}.", text)
+    text, returns = re.subn(rf"\b{library}\.(from_numpy|as_tensor|tensor)\(", "(", text)
+    fix = f"compute it with `{library}` functions, or give it a `backward` in an autograd.Function"
+    if returns == 1 and used and all(name in FUNCTIONS for name in used) and "dtype=" not in text:
+        fix = f"write `{ast.unparse(ast.parse(text))}`"
+    return (
+        "the values pass through NumPy",
+        "NumPy records nothing, so what comes back from it is a constant",
+        fix,
+    )
+
+
+def _discrete(origin: Origin, node: Any) -> Account:
+    name = names.operation(origin)
+    if name in _COMPARISONS:
+        fix = "use a smooth step in the loss, such as `sigmoid((a - b) / width)` for `a > b`"
+    elif name == "to_copy":
+        fix = "keep the values floating point until after `backward()`"
+    elif name in ("multinomial", "poisson"):
+        fix = "use `F.gumbel_softmax`, or weight the sample's `log_prob` by its reward"
+    else:
+        fix = (
+            "give the loss the scores themselves, as `cross_entropy` takes them, or weight the "
+            "choices by `softmax`; keep the hard choice for metrics"
+        )
+    return (
+        f"{names.quoted(source.text_of(node, 50) or name)} gives integers or booleans",
+        "those only jump, so they have no derivative, and `.float()` does not bring one back",
+        fix,
+    )
+
+
+def _no_derivative(origin: Origin, node: Any) -> Account:
+    text = source.text_of(node, 50)
+    fix = "use an operation that has one, or write a `backward` in an autograd.Function"
+    if text and ".sample(" in text:
+        fix = f"{source.suggestion(node, text.replace('.sample(', '.rsample('))}, if it has that"
+    what = names.quoted(text or names.operation(origin))
+    return f"{what} has no derivative", "its result is a constant to backward", fix
+
+
+def _no_create_graph(origin: Origin, node: Any) -> Account:
+    return (
+        "this derivative was taken without `create_graph=True`",
+        "it is then only a value: how it depends on the inputs and parameters is not recorded",
+        source.adding_keyword(origin, "create_graph=True"),
+    )
+
+
+def _frozen(origin: Origin, node: Any) -> Account:
+    return (
+        "everything that it depends on was frozen",
+        "with no input that requires grad, nothing is recorded",
+        "leave what should train with `requires_grad = True`, or set it back before this pass",
+    )
+
+
+_ACCOUNTS: dict[str, Callable[[Origin, Any], Account]] = {
+    "detached": _detached,
+    "rewrapped": _rewrapped,
+    "rewrapped-list": lambda origin, node: _rewrapped(origin, node, from_list=True),
+    "python-number": _python_number,
+    "through-numpy": _through_numpy,
+    "discrete-op": _discrete,
+    "no-derivative": _no_derivative,
+    "no-create-graph": _no_create_graph,
+    "frozen": _frozen,
+}
+
+
+def _grad_mode_off(origin: Origin, switch: Quote | None, harm: str, *others: Quote) -> Finding:
+    text = (switch and source.line_text(switch.file, switch.line)) or ""
+    library = source.library(origin)
+    if text.startswith("@"):
+        fix = "remove the decorator, and use `no_grad()` only around the calls that evaluate"
+    elif text.startswith("with "):
+        fix = f"move what should train out of this block, or write `with {library}.enable_grad():`"
+    else:
+        fix = (
+            f"write `{library}.set_grad_enabled(True)` before training; `with {library}.no_grad():`"
+            " switches recording off for one block only"
+        )
+    computed = quote(origin, "not recorded")
+    cause = switch._replace(note="switched off here") if switch else computed
+    why = "nothing is recorded while grad mode is off, whatever the inputs require"
+    return Finding.at(
+        "grad-mode-off", cause, f"{harm}, because grad mode was off", why, fix, computed, *others
+    )
+
+
+def describe(
+    kind: str, origin: Origin, harm: str, *others: Quote, switch: Quote | None = None
+) -> Finding:
+    """Return the finding for a cut of this kind. `harm` is such as "`w` gets no gradient"."""
+    if kind == "grad-mode-off":
+        return _grad_mode_off(origin, switch, harm, *others)
+    if kind == "rebound":
+        return leaves.rebound(origin, harm, *others)
+    what, why, fix = _ACCOUNTS[kind](origin, source.syntax(origin))
+    cause, code = quote(origin, "the history ends here"), kind.removesuffix("-list")
+    return Finding.at(code, cause, f"{harm}, because {what}", why, fix, *others)
+
+
+def kind_of(cut: Origin) -> str:
+    """Return the kind of a cut that the core recorded."""
+    if cut.reason != "detached":
+        kinds = {"integer_result": "discrete-op", "not_differentiable": "no-derivative"}
+        return {**kinds, "no_create_graph": "no-create-graph"}.get(cut.reason, "grad-mode-off")
+    callee = source.text_of(getattr(source.syntax(cut), "func", None)) or ""
+    if not callee.lower().endswith(("tensor", "variable", "parameter")):
+        return "detached"
+    return "rewrapped" if cut.operator else "rewrapped-list"
+
+
+def switch_around(origin: Origin) -> Quote | None:
+    """Return the `with` or the decorator around an origin that switches grad mode."""
+    node = source.syntax(origin)
+    while node is not None:
+        heads = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
+        for head in heads + getattr(node, "decorator_list", []):
+            if MODES.search(ast.unparse(head)):
+                return Quote(origin.file, head.lineno)
+        node = node.parent
+    return None
+
+
+def switch_left_off() -> Quote | None:
+    """Return the call of `set_grad_enabled` that is why grad mode is off now, if there is one."""
+    code, offset = set_grad_enabled.last_call
+    if _core.get_grad_enabled() or code is None or not is_user_code(code):
+        return None
+    return quote(source.NOWHERE._replace(code=code, offset=offset))
+
+
+def why_untracked(tensor: Tensor, harm: str | None = None, *others: Quote) -> Finding | None:
+    """Return where a tensor's history was lost, if it had one. This needs no watch."""
+    if (cut := tensor._cut) is None or cut.code is None:
+        return None
+    harm = harm or f"{names.quoted(names.name_of(tensor))} has no history"
+    kind = kind_of(cut)
+    if kind == "grad-mode-off" and leaves.is_update(cut):
+        kind = "rebound"
+    return describe(kind, cut, harm, *others, switch=switch_around(cut) or switch_left_off())

@@ -1,0 +1,160 @@
+"""Causes of a second backward pass through a graph that the first one freed."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from .. import _core
+from .._core import Node, Tensor
+from .._types import Origin
+from . import graphs, leaves, names, source
+from .finding import Finding, Quote, quote
+
+_WHY = "a backward pass frees the values that its graph saved, so each node can be run once"
+
+
+def _holders(site: Any) -> list[tuple[str, Tensor]]:
+    """Return the user's variables whose tensors were computed at a site."""
+    return [
+        (name, value)
+        for name, value in names.reachable()
+        if isinstance(value, Tensor)
+        and value.grad_fn
+        and source.site(value.grad_fn._origin) == site
+    ]
+
+
+def _detaching(whole: Any, name: str) -> str | None:
+    """Return the advice to detach a variable where a statement reads it."""
+    for part in ast.walk(whole) if whole else ():
+        if isinstance(getattr(part, "ctx", None), ast.Load) and ast.unparse(part) == name:
+            return source.suggestion(part, f"{name}.detach()")
+    return None
+
+
+class _SecondPass:
+    """The running pass, split into its new nodes and the old ones that a first pass has run."""
+
+    def __init__(self, failed: Node) -> None:
+        self.first, self.second = failed._freed_by or source.NOWHERE, _core.here()
+        self.boundary = _core.freed_at(failed)
+        self.new = [n for n in graphs.walk(_core.pass_roots(), self.is_new) if self.is_new(n)]
+        self.consumer, self.carried = next(
+            (
+                (node, old)
+                for node in self.new
+                for old in graphs.inputs(node)
+                if not self.is_new(old) and failed in graphs.walk([old])
+            ),
+            (None, failed),
+        )
+        self.made: Origin = self.carried._origin
+        self.holders = _holders(source.site(self.made))
+        self.name = next((name for name, _ in self.holders), None) or names.made_name(self.made)
+
+    def is_new(self, node: Node) -> bool:
+        return node._sequence_nr() >= self.boundary and not graphs.is_leaf_node(node)
+
+    def finding(self, code: str, cause: Quote, message: str, fix: str) -> Finding:
+        others = (
+            quote(self.made, f"{names.quoted(self.name, 'what they share')} is made here"),
+            quote(self.first, "the first backward"),
+            quote(self.second, "the second backward"),
+        )
+        return Finding.at(code, cause, message, _WHY, fix, *others)
+
+    def edited_since(self, leaf: Tensor) -> bool:
+        edit = leaf._last_edit
+        return bool(edit and edit.code is self.first.code and edit.line >= self.first.line)
+
+    def needs_retaining(self) -> Finding:
+        shared = names.quoted(self.name, "part of a graph")
+        return self.finding(
+            "freed-graph",
+            quote(self.first, "freed here"),
+            f"two backward passes go through {shared}, and the first freed its graph",
+            f"{source.adding_keyword(self.first, 'retain_graph=True')}, "
+            "or add the losses and call `backward()` once",
+        )
+
+    def carried_over(self) -> Finding:
+        """Blame the statement that hands one iteration's state to the next."""
+        used = self.consumer._origin
+        name, whole = self.name, source.statement(source.syntax(used))
+        file, line = used.file, used.line
+        loop = source.enclosing(source.syntax(self.second), ast.For | ast.While)
+        known = [held.partition("[")[0] for held, _ in self.holders] or [name or ""]
+        handovers = [
+            (not isinstance(part.value, ast.Name), part.lineno, target, part)
+            for part in (ast.walk(loop) if loop else ())
+            if isinstance(part, ast.Assign)
+            for target in source.targets(part)
+            if target in known and any(source.reads(part, other) for other in known)
+        ]
+        if handovers:
+            is_computed, line, name, whole = min(handovers, key=lambda found: found[:2])
+            file, name = self.second.file, name if is_computed else ast.unparse(whole.value)
+        is_tuple = any(held.startswith(f"{name}[") for held, _ in self.holders)
+        fix = None if is_tuple else _detaching(whole, name or "")
+        return self.finding(
+            "carried-graph",
+            Quote(file, line, "carried over here"),
+            f"{names.quoted(name)} carries the graph of one iteration into the next",
+            fix or f"detach {names.quoted(name, 'it')} before each iteration uses it",
+        )
+
+    def made_once(self, is_trained: bool) -> Finding:
+        node = source.syntax(self.made)
+        constant = isinstance(node, ast.expr) and f"({ast.unparse(node)}).detach()"
+        fix = source.suggestion(node, constant or None) or "detach it"
+        fixes = ["compute it inside the loop", f"if it is a constant, {fix}"]
+        return self.finding(
+            "carried-graph",
+            quote(self.made, "computed once"),
+            f"{names.quoted(self.name)} is computed once, and every iteration runs its graph",
+            "; ".join(fixes) if is_trained else f"{fix}, or to train it, {fixes[0]}",
+        )
+
+    def leaked_into_first(self) -> Finding | None:
+        """Blame the first loss if it went through a part that the step after it did not train."""
+        shared = {id(leaf): leaf for leaf in graphs.leaves(self.carried)}
+        for _, loss in names.reachable():
+            if not (isinstance(loss, Tensor) and loss.grad_fn and loss.numel() == 1):
+                continue
+            if self.is_new(loss.grad_fn) or any(map(self.edited_since, shared.values())):
+                continue
+            users = [n for n in graphs.walk([loss.grad_fn]) if self.carried in graphs.inputs(n)]
+            if users and any(map(self.edited_since, graphs.leaves(loss.grad_fn))):
+                used = users[0]._origin
+                if used.code is not self.first.code:
+                    used = loss.grad_fn._origin
+                fix = _detaching(source.statement(source.syntax(used)), self.name or "")
+                return self.finding(
+                    "carried-graph",
+                    quote(used, "not detached here"),
+                    f"the first loss runs the graph of {names.quoted(self.name)}, which only the "
+                    "second one trains",
+                    fix or f"detach {names.quoted(self.name, 'it')} in the first loss",
+                )
+        return None
+
+
+def second_backward(failed: Node) -> Finding:
+    """Return the finding for a node that the running pass found freed."""
+    run = _SecondPass(failed)
+    if run.consumer is None:
+        return run.needs_retaining()
+    behind = graphs.leaves(run.carried)
+    is_after_backward = run.made.code is run.first.code and run.made.line > run.first.line
+    if is_after_backward and any(leaves.replaces(run.made, leaf) for leaf in behind):
+        return leaves.rebound(run.made, "the graph of an earlier iteration is run again")
+    if len(behind) == 1 and run.holders and not names.live_name(behind[0]):
+        return leaves.non_leaf(run.holders[0][1], f"{names.quoted(run.name)} cannot be trained")
+    if source.site(run.first) != source.site(run.second):
+        return run.leaked_into_first() or run.needs_retaining()
+    if any(source.site(node._origin) == source.site(run.made) for node in run.new):
+        return run.carried_over()
+    is_trained = any(map(run.edited_since, behind))
+    has_own_leaves = any(graphs.is_leaf_node(n) for node in run.new for n in graphs.inputs(node))
+    return run.made_once(is_trained) if is_trained or has_own_leaves else run.needs_retaining()

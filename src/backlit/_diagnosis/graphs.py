@@ -1,0 +1,89 @@
+"""Reading a graph without running it."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from .. import _core
+from .._core import Node, Tensor
+
+_SUMS = ("add", "sub", "rsub", "stack", "cat")
+_SCALINGS = ("mul", "div", "neg", "sum", "mean", "clone", "to_copy", "squeeze", "unsqueeze", "view")
+
+
+def is_leaf_node(node: Node) -> bool:
+    """Say whether a node is the one that fills a leaf's `.grad`."""
+    return type(node).__name__ == "AccumulateGrad"
+
+
+def inputs(node: Node) -> list[Node]:
+    """Return the nodes that a node sends gradients to."""
+    return [target for target, _ in node._edges if target is not None]
+
+
+def node_of(output: Any) -> Node | None:
+    """Return the node that takes the gradient of a tensor or of a `GradientEdge`."""
+    return _core.gradient_edge(output)[0] if isinstance(output, Tensor) else output[0]
+
+
+def walk(roots: Iterable[Any], through: Callable[[Node], Any] | None = None) -> Iterator[Node]:
+    """Yield each node once, nearest the roots first. `through` says which to go on from."""
+    waiting = deque(dict.fromkeys(root for root in roots if root is not None))
+    seen = set(waiting)
+    while waiting:
+        yield (node := waiting.popleft())
+        if through is None or through(node):
+            fresh = [target for target in dict.fromkeys(inputs(node)) if target not in seen]
+            seen.update(fresh)
+            waiting += fresh
+
+
+def leaves(node: Node | None) -> tuple[Tensor, ...]:
+    """Return the leaves that a node leads to."""
+    return () if node is None else _core.leaves_behind(node, 0)
+
+
+def tensors_in(args: Iterable[Any]) -> list[Tensor]:
+    """Return the tensors among an operator's arguments, those in lists included."""
+    items = (item for arg in args for item in (arg if type(arg) is tuple else (arg,)))
+    return [item for item in items if isinstance(item, Tensor)]
+
+
+def operator_name(node: Node) -> str:
+    """Return the primitive behind a node, without overload or underscores: `add` for `add_`."""
+    return node._operator.entry.name.strip("_") if node._operator else ""
+
+
+def is_pointwise(node: Node) -> bool:
+    """Say whether a node's operator works on each element alone."""
+    return bool(node._operator and node._operator.entry.forward)
+
+
+def saved(node: Node) -> dict[str, Any]:
+    """Return what a primitive's node still holds, by the names that its rules use."""
+    slots = node._operator.entry.saved() if node._operator else ()
+    pairs = zip(slots, node._peek(), strict=False)
+    return {name: held.value for name, held in pairs if held.state == "kept"}
+
+
+def shape(node: Node) -> tuple[int, ...]:
+    """Return the shape of a node's first output."""
+    return node._outputs[0][0]
+
+
+def is_sum(node: Node) -> bool:
+    """Say whether a node joins single numbers that are then summed, as the terms of a loss are."""
+    scalars = all(math.prod(target._outputs[at][0]) == 1 for target, at in node._edges if target)
+    name = operator_name(node)
+    return name in _SUMS and scalars and (name in ("stack", "cat") or math.prod(shape(node)) == 1)
+
+
+def combines_terms(node: Node) -> bool:
+    """Say whether a node sums or scales terms, so that a constant among them has no effect."""
+    if operator_name(node) in _SCALINGS and len(inputs(node)) == 1:
+        is_divisor = operator_name(node) == "div" and node._edges[0][0] is None
+        return math.prod(shape(node)) == 1 and not is_divisor
+    return is_sum(node)

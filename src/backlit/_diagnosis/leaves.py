@@ -1,0 +1,172 @@
+"""Causes that are about being a leaf: only leaves that require grad get a `.grad` unasked."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._core import Tensor
+from .._types import Origin
+from . import graphs, names, source
+from .finding import Finding, Quote, quote
+
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+def is_parameter(tensor: Tensor) -> bool:
+    """Say whether a tensor is an `nn.Parameter`, without loading `nn`."""
+    return getattr(type(tensor), "_mark", None) == "_is_param"
+
+
+def is_update(origin: Origin) -> bool:
+    """Say whether an origin's statement is like `w = w - rate * w.grad`."""
+    whole = source.statement(source.syntax(origin))
+    targets = source.targets(whole) if isinstance(whole, ast.Assign) else []
+    return any(
+        source.reads(whole, f"{name}.grad") and not name.endswith(".data") for name in targets
+    )
+
+
+def replaces(origin: Origin, leaf: Tensor) -> bool:
+    """Say whether an origin's statement assigns to the variable that a leaf was made as."""
+    made = leaf._origin
+    is_same_statement = (made.file, made.line) == (origin.file, origin.line) and not leaf._cut
+    shared = set(names.statement_targets(origin)) & set(names.statement_targets(made))
+    return bool(shared) and not is_same_statement
+
+
+def _was_filled_before(leaf: Tensor, origin: Origin) -> bool:
+    backward = leaf._fills and leaf._fills[1]
+    return bool(backward and backward.code is origin.code and backward.line < origin.line)
+
+
+def rebound(origin: Origin, harm: str, *others: Quote) -> Finding:
+    """Return the finding for an update that makes a new tensor where it should edit the leaf."""
+    whole = source.statement(source.syntax(origin))
+    written = names.statement_targets(origin)
+    fix = "update the leaf in place, with `-=` or `copy_`, inside `no_grad()`"
+    if isinstance(whole, ast.Assign) and len(written) == 1 and source.reads(whole, written[0]):
+        name, value = written[0], whole.value
+        edit = f"{name}.copy_({ast.unparse(value)})"
+        if isinstance(value, ast.BinOp) and ast.unparse(value.left) == name:
+            edit = ast.unparse(ast.AugAssign(value.left, value.op, value.right))
+        if source.enclosing(whole, ast.With) is None:
+            edit = f"with {source.library(origin)}.no_grad(): {edit}"
+        fix = f"write `{edit}`, which updates the leaf itself"
+    return Finding.at(
+        "rebound",
+        quote(origin, "makes a new tensor"),
+        f"{harm}, because this update replaces {names.listed(written, 'the leaf')}",
+        "`=` points the name at a computed tensor, and leaves the original as it was",
+        fix,
+        *others,
+    )
+
+
+def _as_leaf(origin: Origin) -> str | None:
+    """Return the advice to build an origin's result so that it is a leaf."""
+    node = source.syntax(origin)
+    if not isinstance(node, ast.expr):
+        return None
+    copy, wrappers = ast.parse(ast.unparse(node), mode="eval").body, []
+
+    class Unwrap(ast.NodeTransformer):
+        def visit_Call(self, call: ast.Call) -> Any:
+            self.generic_visit(call)
+            if ast.unparse(call.func).endswith("Parameter") and call.args:
+                wrappers.append(ast.unparse(call.func))
+                return call.args[0]
+            return call
+
+    text = ast.unparse(Unwrap().visit(copy))
+    made = f"{wrappers[0]}({text})" if wrappers else f"({text}).detach().requires_grad_()"
+    return source.suggestion(node, made)
+
+
+def non_leaf(tensor: Tensor, harm: str | None = None, *others: Quote) -> Finding:
+    """Return why a tensor is not a leaf, with both cures."""
+    origin, behind = tensor.grad_fn._origin, graphs.leaves(tensor.grad_fn)
+    name = names.name_of(tensor)
+    harm = harm or f"{names.quoted(name)} gets no `.grad`"
+    if is_update(origin) or any(
+        replaces(origin, x) and _was_filled_before(x, origin) for x in behind
+    ):
+        return rebound(origin, harm, *others)
+    was_parameter = len(behind) == 1 and is_parameter(behind[0]) and not names.live_name(behind[0])
+    remake = _as_leaf(origin) or "finish the values first, and call `requires_grad_()` last"
+    retain = f"call `{name or 'tensor'}.retain_grad()` before `backward()`"
+    return Finding.at(
+        "non-leaf-parameter" if was_parameter else "non-leaf",
+        quote(origin, "computed here"),
+        f"{harm}, because it is not a leaf: it is the result of `{_conversion(origin)}`",
+        "backward passes through computed tensors, and stores gradients only in the leaves",
+        f"to train it, {remake}; to see its gradient only, {retain}",
+        *others,
+    )
+
+
+def _conversion(origin: Origin) -> str:
+    callee = getattr(source.syntax(origin), "func", None)
+    name = names.operation(origin)
+    return getattr(callee, "attr", "to") if name == "to_copy" else name
+
+
+def not_tracked(tensor: Tensor, harm: str, *others: Quote) -> Finding:
+    """Return the finding for a tensor that was never asked to require grad."""
+    origin, name = tensor._origin, names.quoted(names.name_of(tensor), "it")
+    node = source.syntax(origin)
+    asking = isinstance(node, ast.expr) and f"({ast.unparse(node)}).requires_grad_()"
+    return Finding.at(
+        "not-tracked",
+        quote(origin, "made without `requires_grad`"),
+        f"{harm}, because {name} does not require grad",
+        "operations are recorded only from tensors that require grad before they are used",
+        source.suggestion(node, asking or None) or "call `requires_grad_()` on it before using it",
+        *others,
+    )
+
+
+def _held(value: Any) -> Iterator[Tensor]:
+    """Yield the leaves inside a plain attribute's value."""
+    if isinstance(value, Tensor):
+        behind = graphs.leaves(graphs.node_of(value))
+        yield from behind if len(behind) == 1 else ()
+    elif names.is_module(value):
+        yield from value.parameters()
+    elif isinstance(value, list | tuple | set | dict) and len(value) < 10_000:
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _held(item)
+
+
+def hidden_members(modules: Iterable[Any]) -> Iterator[tuple[Any, str, list[Tensor]]]:
+    """Yield each module's plain attributes that hold leaves which `parameters()` does not list."""
+    for module in modules:
+        for name, value in list(vars(module).items()):
+            if name not in _MODULE_TABLES and (held := list(_held(value))):
+                listed = {id(parameter) for parameter in module.parameters()}
+                if hidden := [leaf for leaf in held if id(leaf) not in listed]:
+                    yield module, name, hidden
+
+
+def unregistered(module: Any, name: str, origin: Origin, harm: str, *others: Quote) -> Finding:
+    """Return the finding for one of `hidden_members`, which was assigned at `origin`."""
+    value = vars(module)[name]
+    if isinstance(value, Tensor) and value.grad_fn:
+        return non_leaf(value, f"{harm}: `self.{name}` is not among the parameters", *others)
+    if isinstance(value, Tensor):
+        wrapper = "Parameter"
+    else:
+        items = list(value.values() if isinstance(value, dict) else value)
+        wrapper = "Module" if any(map(names.is_module, items)) else "Parameter"
+        wrapper += "Dict" if isinstance(value, dict) else "List"
+    given = getattr(source.statement(source.syntax(origin)), "value", None)
+    wrapped = given and f"{source.library(origin)}.nn.{wrapper}({ast.unparse(given)})"
+    return Finding.at(
+        "unregistered",
+        quote(origin, "not registered"),
+        f"{harm}, because `self.{name}` is a plain {type(value).__name__}",
+        f"`{type(module).__name__}.parameters()` lists only parameters, modules and their holders",
+        source.suggestion(given, wrapped) or f"wrap it in `nn.{wrapper}`",
+        *others,
+    )

@@ -1,0 +1,110 @@
+"""Causes that are in-place edits: of a saved tensor, of a leaf, or of a view."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from .. import _core
+from .._core import Node, Tensor
+from .._types import Origin
+from . import names, source
+from .finding import Finding, Quote, quote
+
+
+def _out_of_place(edit: Origin) -> str | None:
+    """Return the advice to do an edit on a new tensor."""
+    node = source.syntax(edit)
+    whole = source.statement(node)
+    target = getattr(whole, "target", None) or next(iter(getattr(whole, "targets", ())), None)
+    if isinstance(target, ast.Subscript) and node in (whole, target):
+        name = ast.unparse(target.value)
+        return f"write `{name} = {name}.clone(); {ast.unparse(whole)}`"
+    if isinstance(node, ast.AugAssign):
+        computed = ast.unparse(ast.BinOp(node.target, node.op, node.value))
+        return f"write `{ast.unparse(node.target)} = {computed}`"
+    if not isinstance(node, ast.Call):
+        return None
+    if any(given.arg == "inplace" for given in node.keywords):
+        return source.adding_keyword(edit, "inplace=False")
+    if not isinstance(node.func, ast.Attribute) or not node.func.attr.endswith("_"):
+        return None
+    name, call = ast.unparse(source.operands(node)[0]), ast.unparse(node)
+    if node.func.attr[:-1] in dir(Tensor):
+        call = call.replace(f".{node.func.attr}(", f".{node.func.attr[:-1]}(", 1)
+    else:
+        call = call.replace(name, f"{name}.clone()", 1)
+    is_whole = isinstance(node.parent, ast.Expr)
+    return f"write `{name} = {call}`" if is_whole else source.suggestion(node, call)
+
+
+def overwritten(
+    tensor: Tensor, node: Node, edit: Origin | None = None, layer_made: Origin | None = None
+) -> Finding:
+    """Return the finding for a tensor that `node` saved, and that was then edited."""
+    edit = edit or tensor._last_edit
+    needer = f"`{names.operation(node._origin) if node._operator else node.name()}`"
+    is_result = not tensor.requires_grad and tensor._origin.code is None
+    name = names.made_name(node._origin) if is_result else names.name_of(tensor)
+    what = f"the result of {needer}" if is_result else names.quoted(name, f"an input of {needer}")
+    cause, others = quote(edit, "overwritten here"), [quote(node._origin, "saved here")]
+    editor = "this line"
+    if getattr(edit.module, "inplace", False):
+        editor = f"`{edit.module!r}`"
+        fix = f"give that `{type(edit.module).__name__}` the argument `inplace=False`"
+        if layer_made:
+            cause, others = quote(layer_made, "works in place"), [*others, cause]
+            fix = source.adding_keyword(layer_made, "inplace=False")
+    elif (tensor if tensor._base is None else tensor._base).is_leaf and tensor.requires_grad:
+        editor = "the update"
+        fix = "make the update after every `backward()` that uses these values, or compute anew"
+    else:
+        fix = _out_of_place(edit) or "edit a `clone()`, or use the form that returns a new tensor"
+    return Finding.at(
+        "in-place-saved",
+        cause,
+        f"{what} was overwritten before `backward()` could use it",
+        f"the gradient of {needer} is computed from it, and {editor} changed it in place",
+        fix,
+        *others,
+    )
+
+
+def edited_leaf(tensor: Tensor) -> Finding:
+    """Return the finding for the edit of a leaf that is being refused now."""
+    here, leaf = _core.here(), tensor if tensor._base is None else tensor._base
+    text = source.text_of(source.statement(source.syntax(here)), 160)
+    block = f"with {source.library(here)}.no_grad():"
+    update = f"write `{block} {text}`" if text else f"put it inside `{block}`"
+    computing = _out_of_place(here) or "edit a `clone()` of it"
+    return Finding.at(
+        "in-place-leaf",
+        quote(here, "edited here"),
+        f"{names.quoted(names.name_of(leaf))} is a leaf that requires grad, and is edited in place",
+        "a recorded edit would make it a computed tensor, and lose the values that `.grad` is for",
+        f"to update or initialise it, {update}; to compute with it, {computing}",
+        quote(leaf._origin, "made here"),
+    )
+
+
+def _refused(code: str, tensor: Tensor, message: str, why: str, note: str) -> Finding:
+    here: Any = _core.here()
+    made: Quote = quote(tensor._origin, note)
+    name = names.name_of(tensor)
+    fix = _out_of_place(here) if code == "in-place-view" else None
+    fix = fix or f"use `{name or 'tensor'}.clone()` in its place"
+    return Finding.at(
+        code, quote(here, "used here"), f"{names.quoted(name)} {message}", why, fix, made
+    )
+
+
+def edited_view(tensor: Tensor) -> Finding:
+    """Return the finding for a view whose history cannot record an edit."""
+    why = "a view shares its memory, so an edit has to be written into the history of all sharers"
+    return _refused("in-place-view", tensor, "is a view that may not be edited", why, "made here")
+
+
+def inference_tensor(tensor: Tensor) -> Finding:
+    """Return the finding for a tensor from `inference_mode` that is used outside it."""
+    why = "such tensors do not count their edits, so backward could not trust them"
+    return _refused("inference-tensor", tensor, "was made in `inference_mode`", why, "made here")

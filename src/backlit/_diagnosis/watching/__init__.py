@@ -1,0 +1,113 @@
+"""Watching a program run. The core tells of events; each detector here reasons about one family."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ... import _core
+from .. import reporting
+from .broadcasts import Broadcasts
+from .detector import Detector
+from .edits import Edits
+from .findings import Findings
+from .functions import Functions
+from .kept_graphs import KeptGraphs
+from .ledger import Ledger
+from .left_out import LeftOut
+from .non_finite import NonFinite
+from .starved import Starved
+from .terms import Terms
+from .trails import Trails
+from .typos import Typos
+from .updates import Updates
+from .zeros import Zeros
+
+# Events reach them in this order, and they give their last findings in it.
+_DETECTORS: tuple[type[Detector], ...] = (
+    Typos,
+    Trails,
+    Edits,
+    Functions,
+    Updates,
+    NonFinite,
+    Starved,
+    Terms,
+    Zeros,
+    LeftOut,
+    Broadcasts,
+    KeptGraphs,
+)
+
+
+def _tell_of_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    _core.tell("stepped", optimizer)
+
+
+class watch:
+    """Watch the code inside, and explain its gradient problems.
+
+    >>> with backlit.watch() as findings:
+    ...     w = backlit.rand(3, requires_grad=True)
+    ...     (w.round() - 2).sum().backward()
+    >>> [finding.code for finding in findings]
+    ['flat-op']
+
+    Each finding is printed to stderr once. When the block ends, `findings` is complete and has the
+    likeliest cause first. `ignore` holds codes and lines (`"train.py:12"`) to stay silent about.
+    `report` is a file to write the findings to as JSON, even if the block raises.
+    """
+
+    def __init__(
+        self, *, ignore: str | Iterable[str] = (), report: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._findings = Findings([ignore] if isinstance(ignore, str) else ignore)
+        # The program may change its directory, and a bad path is better refused now than after it.
+        self._report = report and os.path.abspath(report)
+        if self._report:
+            self._findings.write(self._report)
+        self._detectors: list[Detector] = []
+
+    def __enter__(self) -> Findings:
+        if self._detectors:
+            raise RuntimeError("this watch is already active; call watch() again to nest another")
+        ledger = Ledger()
+        self._detectors = [kind(ledger) for kind in _DETECTORS]
+        for listener in ledger, *self._detectors, self._findings:
+            for name in dir(listener):
+                if name.startswith("on_"):
+                    known = ledger.handlers.get(name[3:], ())
+                    ledger.handlers[name[3:]] = (*known, getattr(listener, name))
+        optimizers = importlib.import_module("backlit.optim.optimizer")
+        self._step_hook = optimizers.register_optimizer_step_post_hook(_tell_of_step)
+        if reporting.listeners:
+            self._step_hook.remove()  # The outer watch's hook tells of steps already.
+        self._process = os.getpid()
+        reporting.listeners.append(self._findings)
+        self._outer = _core.set_observer(ledger.handlers)
+        return self._findings
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        handlers = _core.set_observer(self._outer)
+        self._step_hook.remove()
+        detectors, self._detectors = self._detectors, []
+        crash = error if isinstance(error, Exception) else None
+        try:
+            # A diagnosed error cut the program short, so what has not happened yet proves nothing.
+            if "\n  cause: " not in str(crash):
+                with reporting.unwatched():
+                    for detector in detectors:
+                        detector.conclude(crash)
+        except Exception as fault:
+            print(f"backlit could not finish its diagnosis: {fault!r}", file=sys.stderr)
+        finally:
+            handlers.clear()
+            reporting.listeners[:] = [f for f in reporting.listeners if f is not self._findings]
+        if os.getpid() == self._process:  # A forked child leaves the findings to its parent.
+            if not reporting.listeners:
+                self._findings.print_new()
+            if self._report:
+                self._findings.write(self._report)

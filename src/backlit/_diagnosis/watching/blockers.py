@@ -1,0 +1,188 @@
+"""Says why a node turned a gradient into zeros, and which line is behind that."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+from typing import Any
+
+from ... import _core
+from ..._core import Node, Tensor
+from ..._types import Origin
+from .. import graphs, names, source
+from ..finding import Finding, Quote, quote
+from .ledger import Leaf, Ledger
+
+_FLAT = ("floor", "ceil", "trunc", "round", "sign", "sgn", "floor_divide", "quotient", "heaviside")
+_RECTIFIERS = ("relu", "gelu", "silu", "elu", "softplus", "mish", "hardswish")
+_BOUNDS = ("clamp", "hardtanh", "maximum", "minimum", "threshold", "hardshrink", "softshrink")
+_SQUASHERS = ("sigmoid", "tanh", "softmax", "log_softmax", "hardsigmoid", "erf", "exp")
+_LARGE = 2  # No usual initialisation or normalised input is this large on average.
+
+
+@dataclass(eq=False)
+class Blocker:
+    """A finding that waits for its harm: leaves behind it that never get any gradient but zero."""
+
+    code: str
+    cause: Quote
+    what: str
+    why: str
+    fix: str
+    blocks_at: Quote
+    zero_leaves: list[Leaf] = field(default_factory=list)
+    passes_needed: int = 1
+
+    @property
+    def rank(self) -> tuple[Any, ...]:
+        """A key that sorts the surest first, and then by the order of the program."""
+        return self.passes_needed, self.code != "flat-op", self.cause.line or 0
+
+    def finding(self, harm: str) -> Finding:
+        message = f"{harm}, because {self.what}"
+        return Finding.at(self.code, self.cause, message, self.why, self.fix, self.blocks_at)
+
+
+def is_flat(node: Node) -> bool:
+    """Say whether a node's derivative is zero whatever its input."""
+    name = graphs.operator_name(node)
+    return name in _FLAT or bool(node._operator and node._operator.entry.random and "bern" in name)
+
+
+def is_product(node: Node) -> bool:
+    """Say whether a node multiplies two tensors, so that each one's gradient is the other."""
+    family = node._operator and node._operator.entry.family
+    return graphs.operator_name(node) == "mul" or family in ("products", "convolution")
+
+
+def flat(origin: Origin) -> Blocker:
+    """Return the blocker for an operation whose derivative is zero everywhere."""
+    node = source.syntax(origin)
+    operands = source.operands(node)
+    fix = (
+        "leave it out of the loss, or pass the gradient straight through: `x + (f(x) - x).detach()`"
+    )
+    if isinstance(node, ast.Call) and operands:
+        inner = ast.unparse(operands[0])
+        through = source.suggestion(node, f"({inner}) + ({ast.unparse(node)} - ({inner})).detach()")
+        fix = f"leave it out of the loss, or to pass the gradient straight through, {through}"
+    what = f"`{names.operation(origin)}` is flat"
+    why = "it is constant between its jumps, so its derivative is zero everywhere"
+    return Blocker("flat-op", quote(origin, "flat"), what, why, fix, quote(origin))
+
+
+def _zero_start(node: Node, zeros: list[Tensor], ledger: Ledger, why: str) -> Blocker:
+    leaves = [ledger.leaves[tensor] for tensor in zeros]
+    ledger.name(leaves)
+    # A bias may well start at zero; it is the weights that must not.
+    weights = [leaf for leaf, x in zip(leaves, zeros, strict=True) if x.ndim > 1] or leaves
+    origin = min((leaf.last_set() for leaf in weights), key=lambda each: each.line or 0)
+    return Blocker(
+        "zero-init",
+        quote(origin, "all zeros"),
+        f"{names.listed((leaf.name for leaf in weights), 'the weights')} started at zero",
+        why,
+        f"start from small random values, such as `0.1 * {source.library(origin)}.randn(...)`",
+        quote(node._origin, "passes no gradient"),
+        weights,
+    )
+
+
+def _zero_factor(node: Node, ledger: Ledger) -> Blocker | None:
+    for factor in graphs.tensors_in(graphs.saved(node).values()):
+        behind = list(graphs.leaves(graphs.node_of(factor)))
+        if behind and all(map(_core.is_all_zero, [factor, *behind])):
+            why = "in a product, each factor's gradient is the other one, so neither can leave zero"
+            return _zero_start(node, behind, ledger, why)
+    return None
+
+
+def _mean(tensor: Tensor, of_magnitudes: bool) -> float:
+    values = tensor.detach().double()
+    return (values.abs() if of_magnitudes else values).mean().item() if values.numel() else 0.0
+
+
+def _feeders(node: Node, ledger: Ledger) -> list[tuple[Tensor | float, Origin]]:
+    """Return what is added and multiplied to make an activation's input, with each one's line."""
+    activations = _RECTIFIERS + _BOUNDS + _SQUASHERS
+    found: list[tuple[Any, Origin]] = []
+    for earlier in graphs.walk(
+        graphs.inputs(node), lambda each: graphs.operator_name(each) not in activations
+    ):
+        if graphs.is_leaf_node(earlier):
+            found.append((earlier.variable, ledger.leaves[earlier.variable].last_set()))
+        elif graphs.operator_name(earlier) == "div":
+            divisor = graphs.saved(earlier).get("other")
+            found += [(1 / divisor, earlier._origin)] if type(divisor) is float and divisor else []
+        elif is_product(earlier):
+            for value in graphs.saved(earlier).values():
+                if type(value) in (int, float) and graphs.operator_name(earlier) == "mul":
+                    found.append((value, earlier._origin))
+                elif isinstance(value, Tensor) and not value.requires_grad:
+                    base = value if value._base is None else value._base
+                    found.append((value, base._last_edit or base._origin))
+    return [pair for pair in found if not getattr(pair[0], "is_complex", bool)()]
+
+
+def _activation(node: Node, ledger: Ledger) -> Blocker:
+    name, origin = graphs.operator_name(node), node._origin
+    feeders = _feeders(node, ledger)
+    own = [x for x, _ in feeders if isinstance(x, Tensor) and x.requires_grad]
+    if name not in _SQUASHERS and own and all(map(_core.is_all_zero, own)):
+        why = f"the input of `{name}` is then exactly 0, where it passes no gradient"
+        return _zero_start(node, own, ledger, why)
+
+    is_rectifier = name in _RECTIFIERS
+    scores = []
+    for value, place in feeders:
+        size = _mean(value, True) if isinstance(value, Tensor) else abs(value)
+        if is_rectifier and isinstance(value, Tensor):
+            is_negative = size > 0 and value.numel() > 1 and value.detach().max().item() <= 0
+            size = -_mean(value, False) + _LARGE * is_negative
+        scores.append((0 if is_rectifier and not isinstance(value, Tensor) else size, place))
+    size, place = max(scores, key=lambda pair: pair[0], default=(0, origin))
+    has_culprit = size >= (5 * _LARGE if name in _BOUNDS else _LARGE)
+    if is_rectifier:
+        code, what, note = (
+            "dead-units",
+            f"every input of `{name}` is negative",
+            "makes them negative",
+        )
+        fix = "start biases at zero and weights small and centred, or use `leaky_relu`"
+    elif name in _BOUNDS:
+        code, what, note = "saturated", f"every input of `{name}` is out of its range", "too large"
+        fix = "bring its input into range, or use a smooth bound such as `sigmoid` or `softplus`"
+    else:
+        code, what, note = "saturated", f"`{name}` is saturated", "too large"
+        fix = "scale this down, so that the input of the activation starts near 1"
+    at = quote(origin, "passes no gradient")
+    why = f"`{name}` is flat there, so nothing before it can learn"
+    return Blocker(code, quote(place, note) if has_culprit else at, what, why, fix, at)
+
+
+def _of_one_element(node: Node) -> Blocker | None:
+    dim = graphs.saved(node).get("dim")
+    if type(dim) is not int or not graphs.shape(node) or graphs.shape(node)[dim] != 1:
+        return None
+    at = quote(node._origin, "over one element")
+    what = f"`{graphs.operator_name(node)}` is taken over a dimension of size 1"
+    fix = "take it over the dimension of the classes; for a single score, use `sigmoid`"
+    return Blocker("flat-op", at, what, "its result is then a constant", fix, at)
+
+
+def find(node: Node, ledger: Ledger) -> Blocker | None:
+    """Return why a node that is running gave a gradient of zeros, if that may be a fault."""
+    name = graphs.operator_name(node)
+    if is_flat(node):
+        return flat(node._origin)
+    if is_product(node):
+        return _zero_factor(node, ledger)
+    if name in _RECTIFIERS + _BOUNDS + _SQUASHERS:
+        return _of_one_element(node) or _activation(node, ledger)
+    behind = list(graphs.leaves(node))
+    if behind and all(map(_core.is_all_zero, behind)):
+        why = f"the slope of `{names.operation(node._origin)}` is zero at zero, so it cannot leave"
+        blocker = _zero_start(node, behind, ledger, why)
+        blocker.passes_needed = 3  # One look at a stationary point is only mathematics.
+        return blocker
+    return None

@@ -1,0 +1,123 @@
+"""Finds a column and a row that were meant to be matched, and were paired each with each."""
+
+from __future__ import annotations
+
+import ast
+import math
+from typing import Any
+
+from ... import _core
+from ..._core import Node, Operator, Tensor
+from .. import graphs, names, reporting, source
+from ..finding import Finding, quote
+from .detector import Detector, quick_site
+from .ledger import Ledger
+from .marks import add_marks
+
+_RESHAPES = ("unsqueeze", "view", "reshape", "t", "transpose", "permute", "expand")
+_SCALINGS = ("mul", "div", "neg")
+
+
+class _Pairing:
+    """A mark on values that come from such a broadcast."""
+
+    def __init__(self, origin: Any, op: Operator, operands: list[Tensor], size: int) -> None:
+        self.origin, self.size = origin, size
+        self.shapes = [tuple(tensor.shape) for tensor in operands]
+        self.is_loss = op.entry.family in ("losses", "loss_terms") or _is_loss_call(origin)
+        column = max(operands, key=lambda tensor: tensor.ndim)._origin
+        # An axis that the program added itself may be for this very purpose.
+        self.is_explicit = names.operation(column) in _RESHAPES and column.code is origin.code
+        self.compares_with_data = sum(tensor.requires_grad for tensor in operands) == 1
+        self.looks = 0
+
+    def finding(self) -> Finding:
+        node = source.syntax(self.origin)
+        operands = source.operands(node)[-2:]
+        longer = int(len(self.shapes[1]) > len(self.shapes[0]))
+        fix = f"give both the same shape: `squeeze` the one of shape {list(self.shapes[longer])}"
+        if len(operands) == 2:
+            is_column = self.shapes[longer][:-1] == self.shapes[1 - longer]
+            reshaping = "squeeze(-1)" if is_column else "squeeze()"
+            squeezed = f"({ast.unparse(operands[longer])}).{reshaping}"
+            fix = f"{source.suggestion(operands[longer], squeezed)}"
+        first, second = map(list, self.shapes)
+        return Finding.at(
+            "silent-broadcast",
+            quote(self.origin, f"{first} with {second}"),
+            f"suspicion: shapes {first} and {second} are broadcast to {self.size} pairs, where "
+            f"{math.prod(first)} were probably meant",
+            "each element meets every element of the other, so the loss only fits their mean",
+            f"{fix}; if every pair is meant, add the comment `# backlit: ignore`",
+        )
+
+
+def _is_loss_call(origin: Any) -> bool:
+    callee = source.text_of(getattr(source.syntax(origin), "func", None)) or ""
+    return callee.endswith("_loss") or type(origin.module).__name__.endswith("Loss")
+
+
+class Broadcasts(Detector):
+    """A deliberate table of pairs is reduced along an axis, or multiplied; a mistake is not."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.pairings: dict[tuple[int, int], _Pairing] = {}
+
+    def on_broadcast(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
+        a, b = operands = graphs.tensors_in(args)[:2]
+        padded = [(1,) * (max(a.ndim, b.ndim) - x.ndim) + tuple(x.shape) for x in operands]
+        size = math.prod(map(max, *padded))
+        if a.ndim == b.ndim or size == a.numel() or a._storage_id == b._storage_id or op.mutates:
+            return
+        origin = out._origin
+        pairing = self.pairings.get(quick_site(origin))
+        if pairing is None:
+            pairing = self.pairings[quick_site(origin)] = _Pairing(origin, op, operands, size)
+        if pairing.looks < 2:
+            pairing.size = size
+            add_marks(out, [pairing])
+
+    def on_pass_started(self, outputs: Any, *details: Any) -> None:
+        for output in outputs if self.pairings and self.ledger.loss is not None else ():
+            for mark in _core.trail(output):
+                if type(mark) is _Pairing and mark.looks < 2:
+                    mark.looks += 1
+                    if self._is_mistake(mark, output.grad_fn):
+                        reporting.report(mark.finding(), reporting.SUSPICION)
+
+    def _is_mistake(self, pairing: _Pairing, root: Node | None) -> bool:
+        nodes, site = list(graphs.walk([root])), source.site(pairing.origin)
+        starts = [node for node in nodes if self._starts(node, pairing, site)]
+        if not starts or pairing.is_loss:
+            return bool(starts)
+        # Follow the table of pairs to where it is reduced.
+        table, steps = set(starts), []
+        for node in sorted(nodes, key=lambda each: each._sequence_nr()):
+            if node in starts or not table.isdisjoint(graphs.inputs(node)):
+                if math.prod(graphs.shape(node)) == 1:
+                    if graphs.operator_name(node) not in ("sum", "mean", "mse_loss", "vector_norm"):
+                        return False
+                    table.discard(node)
+                elif graphs.is_pointwise(node):
+                    table.add(node)
+                    steps.append(graphs.operator_name(node))
+                else:
+                    return False
+        if not pairing.is_explicit:
+            return True
+        # The mean square of all differences from fixed data is never the wanted thing.
+        is_square = [step for step in steps if step not in _SCALINGS] in (["sub", "pow"], ["sub"])
+        return is_square and pairing.compares_with_data and len(steps) > 1
+
+    def _starts(self, node: Node, pairing: _Pairing, site: Any) -> bool:
+        """Say whether a node makes the table of pairs, or first uses an untracked one."""
+        is_mse = graphs.operator_name(node) == "mse_loss"
+        if not (is_mse or graphs.is_pointwise(node)):
+            return False
+        sizes = [math.prod(graphs.shape(node))]
+        sizes += [x.numel() for x in graphs.tensors_in(graphs.saved(node).values()) if is_mse]
+        if pairing in _core.joined_trail(node):
+            is_small = all(math.prod(graphs.shape(n)) < pairing.size for n in graphs.inputs(node))
+            return pairing.size in sizes and is_small
+        return source.site(node._origin) == site and (is_mse or pairing.size in sizes)

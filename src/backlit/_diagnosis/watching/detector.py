@@ -1,0 +1,32 @@
+"""What all detectors share."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+from ..._types import Origin
+from .ledger import Ledger
+
+
+class Detector:
+    """Its methods `on_<event>` are called with the arguments that the event is told with.
+
+    They run with the observer paused, and must hold on to no tensor and no node.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+
+    def conclude(self, crash: Exception | None) -> None:
+        """Report what only the end can show, such as a gradient that never came."""
+
+
+def quick_site(origin: Origin) -> tuple[int, int]:
+    """Return a key for an origin that is quick to hash. Keep the origin for as long as the key."""
+    return id(origin.code), origin.offset
+
+
+def telling_frame() -> FrameType:
+    """Return the frame that caused the event, to a handler that calls this itself."""
+    return sys._getframe(2)

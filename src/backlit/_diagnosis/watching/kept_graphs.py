@@ -1,0 +1,139 @@
+"""Finds the variable that keeps the graph of every step alive."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect
+from collections import Counter, deque
+from typing import Any
+
+from ... import _core
+from ..._core import Node, Tensor
+from .. import graphs, names, reporting, source
+from ..finding import Finding, Quote, quote
+from .detector import Detector
+from .ledger import Ledger
+
+_STEPS = 20  # That many new highs in the number of live nodes start a search.
+_UNUSED = 100  # That many separate graphs that no backward ever ran are a leak too.
+_WHY = "a tensor with a history holds its whole graph, so memory grows with every step"
+
+
+def _nodes_in(value: Any) -> list[Node]:
+    """Return the nodes of the tensors in a list or dict, whose items may be small tuples."""
+    if type(value) not in (list, dict, deque) and not isinstance(value, dict):
+        return []
+    items = list(value.values() if isinstance(value, dict) else value)[-10_000:]
+    rows = (list(x.values()) if type(x) is dict else x if type(x) is tuple else (x,) for x in items)
+    tensors = (item for row in rows for item in row[:16] if isinstance(item, Tensor))
+    return [tensor.grad_fn for tensor in tensors if tensor.grad_fn]
+
+
+def _storing(name: str, origins: list[Any]) -> tuple[Quote, Any]:
+    """Return the statement that adds to the container of this name, and what it adds."""
+    last = name.rpartition(".")[2]
+    for origin in origins:
+        file = source.enclosing(source.syntax(origin), ast.Module)
+        for part in ast.walk(file) if file else ():
+            match part:
+                case ast.Call(ast.Attribute(holder, "append"), [added]):
+                    pass
+                case ast.Assign([ast.Subscript(holder)], added) | ast.AugAssign(holder, _, added):
+                    pass
+                case _:
+                    continue
+            text = ast.unparse(holder).rpartition(".")[2]
+            is_same = text == last or ("[" in text and text.split("[")[0] == last.split("[")[0])
+            if is_same and not any(cut in ast.unparse(added) for cut in (".item()", ".detach()")):
+                return Quote(origin.file, part.lineno, "kept here"), added
+    return quote(origins[0], "made here, and kept"), None
+
+
+def _finding(name: str, cause: Quote, added: Any, count: int) -> Finding:
+    parts = [added] if added is not None and not isinstance(added, ast.Tuple | ast.Dict) else []
+    fixes = (source.suggestion(part, f"({ast.unparse(part)}).detach()") for part in parts)
+    fix = next(fixes, "keep `.item()` or `.detach()` of the value, and not the tensor itself")
+    return Finding.at("graph-kept", cause, f"`{name}` keeps {count} graphs alive", _WHY, fix)
+
+
+def _chained(name: str, link: Node, count: int) -> Finding:
+    node = source.syntax(link._origin)
+    added = [x for x in source.operands(node) if not source.reads(x, name.rpartition(".")[2])]
+    if isinstance(node, ast.AugAssign):
+        added = [node.value]
+    cause = quote(link._origin, "adds each step's graph")
+    return _finding(name, cause, added[0] if len(added) == 1 else None, count)
+
+
+def _are_separate(first: Node, last: Node) -> bool:
+    shared = set(graphs.walk([first])) & set(graphs.walk([last]))
+    return all(map(graphs.is_leaf_node, shared))
+
+
+class KeptGraphs(Detector):
+    """Counts live nodes after each backward, and looks for their holder when they keep growing."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.most_nodes = self.highs = 0
+        self.nodes_at_start = _core.live_nodes()
+        self.next_search = _STEPS
+        # The sequence numbers at the latest highs: the nodes between two belong to one step.
+        self.boundaries: deque[int] = deque(maxlen=_STEPS)
+
+    def on_pass_ended(self, *details: Any) -> None:
+        if not self.ledger.accumulates or (count := _core.live_nodes()) <= self.most_nodes:
+            return
+        self.most_nodes, self.highs = count, self.highs + 1
+        self.boundaries.append(_core.next_sequence())
+        if self.highs == self.next_search:
+            self.next_search *= 4
+            if finding := self._search():
+                self.next_search = -1
+                reporting.report(finding)
+
+    def _step_of(self, node: Node) -> int:
+        return bisect(self.boundaries, node._sequence_nr())
+
+    def _search(self) -> Finding | None:
+        chains = []
+        for name, value in names.reachable():
+            steps = set(map(self._step_of, nodes := _nodes_in(value)))
+            if len(steps) > _STEPS // 2 and getattr(value, "maxlen", None) is None:
+                origins = [self.ledger.pass_origin, nodes[-1]._origin]
+                return _finding(name, *_storing(name, origins), len(nodes))
+            if isinstance(value, Tensor) and value.grad_fn:
+                links = [
+                    node
+                    for node in graphs.walk([value.grad_fn])
+                    for earlier in graphs.inputs(node)
+                    if not graphs.is_leaf_node(earlier)
+                    and self._step_of(node) == self._step_of(earlier) + 1
+                ]
+                if len(set(map(self._step_of, links))) > _STEPS // 2:
+                    chains.append((value.grad_fn._sequence_nr(), name, links))
+        if not chains:
+            return None
+        _, name, links = min(chains, key=lambda chain: chain[0])
+        # Each total is linked to the last one, and perhaps to a loss from before the boundary.
+        sites = Counter(source.site(link._origin) for link in links)
+        link = max(links, key=lambda each: (sites[source.site(each._origin)], each._sequence_nr()))
+        return _chained(names.assigned_name(link._origin) or name, link, self.highs)
+
+    def conclude(self, crash: Exception | None) -> None:
+        """Find an evaluation loop that sums or collects results outside `no_grad`."""
+        if self.next_search < 0 or _core.live_nodes() < self.nodes_at_start + 2 * _UNUSED:
+            return
+        for name, value in names.reachable():
+            pieces, link = _nodes_in(value), None
+            if isinstance(value, Tensor) and value.grad_fn:
+                sums = [n for n in graphs.walk([value.grad_fn], graphs.is_sum) if graphs.is_sum(n)]
+                pieces = [n for each in sums for n in graphs.inputs(each) if not graphs.is_sum(n)]
+                link = sums[0] if sums else None
+            pieces = [n for n in pieces if n._sequence_nr() >= self.ledger.sequence_at_backward]
+            if len(pieces) >= _UNUSED and _are_separate(pieces[0], pieces[-1]):
+                if link is None:
+                    finding = _finding(name, *_storing(name, [pieces[-1]._origin]), len(pieces))
+                else:
+                    finding = _chained(name, link, len(pieces))
+                return reporting.report(finding, reporting.SUSPICION)

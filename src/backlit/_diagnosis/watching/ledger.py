@@ -1,0 +1,220 @@
+"""What a watch remembers of leaves, optimizers, modules and passes, without keeping any alive."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ... import _core
+from ..._core import Tensor
+from ..._operators.user_code import is_user_code
+from ..._types import Origin
+from .. import names
+from ..leaves import is_parameter
+
+Record = TypeVar("Record")
+
+
+class Records(Generic[Record]):
+    """A record for each of some objects, by identity, that lasts as long as its object does."""
+
+    def __init__(self, make: Callable[[Any], Record]) -> None:
+        self._make = make
+        self._entries: dict[int, tuple[Any, Record]] = {}
+
+    def __getitem__(self, subject: Any) -> Record:
+        key, entries = id(subject), self._entries
+        if key not in entries:
+            entries[key] = weakref.ref(subject, lambda _: entries.pop(key)), self._make(subject)
+        return entries[key][1]
+
+    def get(self, subject: Any) -> Record | None:
+        entry = self._entries.get(id(subject))
+        return entry and entry[1]
+
+    def items(self) -> Iterator[tuple[Any, Record]]:
+        for reference, record in list(self._entries.values()):
+            if (subject := reference()) is not None:
+                yield subject, record
+
+
+class Moment(NamedTuple):
+    """Where something was done, and when by the ledger's clock."""
+
+    origin: Origin
+    time: int
+
+
+class Trainer:
+    """What is known of an optimizer."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self.made = Moment(_core.here(), 0)
+        self.members: list[Leaf] = []
+        self.steps = 0
+
+
+class Leaf:
+    """What is known of a tensor that requires grad and has no history."""
+
+    name: str | None = None
+    trainer: Trainer | None = None
+    # Since when it has required grad, if that was seen.
+    unfrozen: Moment | None = None
+    # How many gradients it has had, whether any was not zero, and the pass of the latest.
+    fills = 0
+    got_nonzero = False
+    last_pass = -1
+    was_input_of_grad = False
+    # Whether the user's code has read its `.grad` while that held a tensor.
+    was_read = False
+    # Where its values were set and its edit count, at its first gradient; and whether it has been
+    # given new values since.
+    initialised: Origin | None = None
+    first_version = 0
+    was_updated = False
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = weakref.ref(tensor)
+        self.origin: Origin = tensor._origin
+        self.is_parameter = is_parameter(tensor)
+        # The latest setting of its values that `_last_edit` does not show, and the count then.
+        self.values_set: tuple[Origin, int] = self.origin, 0
+
+    def has_changed(self) -> bool:
+        """Say whether its values have changed since its first gradient."""
+        tensor = self.tensor()
+        edited = tensor is not None and tensor._version != self.first_version
+        return self.was_updated or (edited and self.fills > 0)
+
+    def last_set(self) -> Origin:
+        """Return where its values were last made or edited."""
+        tensor, (origin, version) = self.tensor(), self.values_set
+        return origin if tensor is None or tensor._version == version else tensor._last_edit
+
+
+class Layer:
+    """What is known of a module: where it was made, and where each attribute was assigned."""
+
+    def __init__(self, module: Any) -> None:
+        self.made: Origin | None = None
+        self.members: dict[str, Moment] = {}
+
+
+class Ledger:
+    """The facts that several detectors need. It hears each event before they do."""
+
+    def __init__(self) -> None:
+        self.handlers: dict[str, tuple[Any, ...]] = {}
+        self.leaves, self.trainers, self.layers = Records(Leaf), Records(Trainer), Records(Layer)
+        self.clock = count(1)
+        self.passes = 0
+        # The passes that filled `.grad`s, and the sequence number at the end of the latest.
+        self.backwards, self.sequence_at_backward = 0, 0
+        # The latest pass: its call, its options, its loss, and its leaves, nearest the loss first.
+        self.pass_origin: Origin = _core.here()
+        self.accumulates = self.creates_graph = self.is_users_pass = False
+        self.loss: float | None = None
+        self.reached: list[Leaf] = []
+        # How many times an optimizer stepped or a leaf was updated by hand, and where it last was.
+        self.updates = 0
+        self.update_origin: Origin | None = None
+        # The leaves that `.data` has been taken from, by their storage.
+        self.aliased: weakref.WeakValueDictionary[int, Leaf] = weakref.WeakValueDictionary()
+
+    def now(self) -> Moment:
+        return Moment(_core.here(), next(self.clock))
+
+    def name(self, leaves: Iterable[Leaf]) -> None:
+        """Look the leaves' names up, while the variables that hold them are still in reach."""
+        wanted = {id(leaf.tensor()): leaf for leaf in leaves if leaf.name is None}
+        for leaf in wanted.values():
+            leaf.name = (not leaf.is_parameter and names.assigned_name(leaf.origin)) or ""
+        for name, value in names.reachable() if wanted else ():
+            leaf_found = wanted.get(id(value)) if isinstance(value, Tensor) else None
+            # A short name for a parameter is most often a loop's variable.
+            if leaf_found and (not leaf_found.name or leaf_found.name.isidentifier()):
+                is_path = not name.isidentifier() and leaf_found.is_parameter
+                leaf_found.name = name if is_path else leaf_found.name or name
+
+    def leaf_behind(self, tensor: Tensor) -> Leaf | None:
+        """Return the leaf that a tensor is, is a view of, or is the `.data` of."""
+        base = tensor if tensor._base is None else tensor._base
+        if base.requires_grad:
+            return self.leaves[base] if base.is_leaf else None
+        leaf = self.aliased.get(base._storage_id)
+        owner = leaf and leaf.tensor()
+        return leaf if owner is not None and owner._storage_id == base._storage_id else None
+
+    def _enrol(self, optimizer: Any) -> Trainer:
+        trainer = self.trainers[optimizer]
+        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        trainer.members = [self.leaves[tensor] for tensor in tensors]
+        for leaf in trainer.members:
+            leaf.trainer = trainer
+        return trainer
+
+    def on_group_added(self, optimizer: Any) -> None:
+        self._enrol(optimizer).made = self.now()
+
+    def on_stepped(self, optimizer: Any) -> None:
+        trainer = self._enrol(optimizer)
+        trainer.steps += 1
+        self.updates += 1
+        self.update_origin = trainer.made.origin
+
+    def on_module_made(self, module: Any) -> None:
+        self.layers[module].made = _core.here()
+
+    def on_member_set(self, module: Any, name: str, value: Any) -> None:
+        if not isinstance(value, bool | int | float | str):
+            self.layers[module].members[name] = self.now()
+
+    def on_requires_grad_set(self, tensor: Tensor, value: bool) -> None:
+        if value:
+            self.leaves[tensor].unfrozen = self.now()
+
+    def on_leaf_wrapped(self, tensor: Tensor, data: Tensor) -> None:
+        if not tensor.is_inference():
+            self.leaves[tensor].values_set = data._last_edit or data._origin, tensor._version
+
+    def on_pass_started(self, outputs: Any, inputs: Any, creates: bool, accumulates: bool) -> None:
+        self.passes += 1
+        self.pass_origin, self.reached = _core.here(), []
+        self.accumulates, self.creates_graph = accumulates, creates
+        frame: Any = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") == "backlit.autograd._passes":
+            frame = frame.f_back
+        self.is_users_pass = accumulates or is_user_code(frame.f_code)
+        root = outputs[0] if len(outputs) == 1 else None
+        is_number = isinstance(root, Tensor) and root.numel() == 1 and root.is_floating_point()
+        self.loss = root.item() if is_number and not root.is_meta and self.is_users_pass else None
+
+    def _reach(self, tensor: Tensor, is_zero: bool) -> Leaf:
+        leaf = self.leaves[tensor]
+        if not leaf.fills:
+            leaf.first_version, leaf.was_updated = tensor._version, False
+            leaf.initialised = leaf.last_set()
+        leaf.fills += 1
+        leaf.got_nonzero |= not is_zero
+        leaf.last_pass = self.passes
+        self.reached.append(leaf)
+        return leaf
+
+    def on_filling(self, tensor: Tensor, was_nonzero: bool, is_zero: bool, finite: bool) -> None:
+        self._reach(tensor, is_zero)
+
+    def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
+        for tensor, result in zip(inputs, results, strict=False):
+            if result is not None and isinstance(tensor, Tensor) and tensor.is_leaf:
+                self._reach(tensor, _core.is_all_zero(result)).was_input_of_grad = True
+        if self.accumulates:
+            self.backwards += 1
+            self.sequence_at_backward = _core.next_sequence()
+
+    def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if grad is not None and (leaf := self.leaves.get(tensor)):
+            leaf.was_read = True

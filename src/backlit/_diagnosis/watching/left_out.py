@@ -1,0 +1,163 @@
+"""Finds parameters that get gradients, and that no optimizer updates."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from ... import _core
+from .. import leaves, names, reporting, source
+from ..finding import Finding, quote
+from .detector import Detector
+from .ledger import Leaf, Ledger, Moment, Trainer
+from .marks import cuts_on
+
+_WHY = "an optimizer updates only the tensors that it was given when it was made"
+
+
+class _Suspect(NamedTuple):
+    """A finding that holds if none of its leaves is ever updated."""
+
+    finding: Finding
+    likelihood: int
+    # Whether a read of the leaf's `.grad` shows that it has another use.
+    is_excused_by_reads: bool = False
+
+
+class LeftOut(Detector):
+    """Leaving a part out is also how it is frozen, so each finding needs a sign of accident."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.steps_missed: WeakKeyDictionary[Leaf, int] = WeakKeyDictionary()
+        self.suspects: dict[tuple[Any, ...], tuple[_Suspect, list[Leaf]]] = {}
+        self.searches = 0
+
+    def on_stepped(self, optimizer: Any) -> None:
+        ledger, new = self.ledger, []
+        for leaf in ledger.reached if ledger.accumulates else ():
+            if leaf.trainer is None:
+                missed = self.steps_missed[leaf] = self.steps_missed.get(leaf, 0) + 1
+                new += [leaf] if missed == 1 else []
+        # Leaves that are made anew at each step would otherwise be searched for without end.
+        if new and self.searches < 8:
+            self.searches += 1
+            ledger.name(new)
+            self._examine(new, ledger.trainers[optimizer], names.live_name(optimizer))
+
+    def _modules(self) -> list[Any]:
+        known = [module for module, _ in self.ledger.layers.items()]
+        known += [value for _, value in names.reachable() if names.is_module(value)]
+        return list({id(module): module for module in known}.values())
+
+    def _examine(self, missing: list[Leaf], trainer: Trainer, name: str | None) -> None:
+        ledger, modules = self.ledger, self._modules()
+        trained = {id(leaf.tensor()) for leaf in trainer.members}
+        owners = [m for m in modules if any(id(p) in trained for p in m.parameters())]
+        parts = {id(part): part for owner in owners for part in owner.modules()}.values()
+        registered = {id(p) for owner in owners for p in owner.parameters()}
+        hidden = {
+            id(tensor): (module, attribute)
+            for module, attribute, tensors in leaves.hidden_members(parts)
+            for tensor in tensors
+            if id(tensor) not in registered
+        }
+        in_modules = {id(p): m for m in modules for p in m.parameters(recurse=False)}
+        is_idle = not any(leaf.fills for leaf in trainer.members)
+        for leaf in missing:
+            tensor = leaf.tensor()
+            if tensor is None and not leaf.is_parameter:
+                continue
+            if tensor is not None and any(cut.leaves for cut in cuts_on(tensor)) and is_idle:
+                continue  # A copy of what should train: the cut is the cause.
+            is_late = bool(leaf.unfrozen and leaf.unfrozen.time > trainer.made.time > 0)
+            harm = f"{names.quoted(leaf.name, 'a parameter')} gets gradients and is never updated"
+            suspect = None
+            if id(tensor) in hidden:
+                module, attribute = hidden[id(tensor)]
+                assigned = ledger.layers[module].members.get(attribute)
+                origin = assigned.origin if assigned else leaf.origin
+                made = quote(trainer.made.origin, "does not get it")
+                finding = leaves.unregistered(module, attribute, origin, harm, made)
+                suspect = _Suspect(finding, reporting.HARM_SEEN, is_late)
+            elif is_late and (
+                is_idle
+                or tensor is None
+                or id(tensor) in registered
+                or (leaf.is_parameter and self._has_orphans(trainer))
+            ):
+                suspect = self._late(leaf, trainer, parts, harm, name)
+            elif is_idle or self._looks_forgotten(leaf, in_modules.get(id(tensor)), is_late):
+                suspect = self._forgotten(leaf, trainer, harm, is_idle)
+            if suspect:
+                key = suspect.finding.code, suspect.finding.file, suspect.finding.line
+                self.suspects.setdefault(key, (suspect, []))[1].append(leaf)
+
+    def _has_orphans(self, trainer: Trainer) -> bool:
+        tensors = ((leaf, leaf.tensor()) for leaf in trainer.members)
+        return any(x is not None and x.requires_grad and not leaf.fills for leaf, x in tensors)
+
+    def _late(
+        self, leaf: Leaf, trainer: Trainer, parts: Any, harm: str, name: str | None
+    ) -> _Suspect:
+        assert leaf.unfrozen
+        tensor, moments = leaf.tensor(), [leaf.unfrozen]
+        for module in parts:
+            for attribute, moment in self.ledger.layers[module].members.items():
+                member = getattr(module, attribute, None)
+                held = member.parameters() if names.is_module(member) else [member]
+                if moment.time > trainer.made.time and any(each is tensor for each in held):
+                    moments.append(moment)
+        latest: Moment = max(moments, key=lambda moment: moment.time)
+        making = source.text_of(source.statement(source.syntax(trainer.made.origin)), 120)
+        fix = f"add `{making}` after this line" if making else "make the optimizer after this line"
+        if tensor is None:
+            fix = "make it once, in `__init__`, and not at each call"
+        finding = Finding.at(
+            "not-in-optimizer",
+            quote(latest.origin, "after the optimizer was made"),
+            f"{harm}, because it came after {names.quoted(name, 'the optimizer')}",
+            _WHY,
+            fix,
+            quote(trainer.made.origin, "made here"),
+            quote(_core.here(), "skips it"),
+        )
+        return _Suspect(finding, reporting.HARM_SEEN, not leaf.is_parameter)
+
+    def _looks_forgotten(self, leaf: Leaf, module: Any, is_late: bool) -> bool:
+        """Say whether nothing suggests that the leaf is an input, a backbone or a fixed judge."""
+        if module is None:
+            return leaf.unfrozen is not None and not is_late and not leaf.was_input_of_grad
+        reached = self.ledger.reached
+        trained = [at for at, other in enumerate(reached) if other.trainer and other.is_parameter]
+        is_downstream = bool(trained) and reached.index(leaf) < trained[0]
+        made = self.ledger.layers[module].made
+        is_untouched = made is not None and leaf.initialised is not None
+        is_untouched = is_untouched and (leaf.initialised.line, leaf.fills) <= (made.line, 64)
+        return is_downstream and module.training and is_untouched
+
+    def _forgotten(self, leaf: Leaf, trainer: Trainer, harm: str, is_idle: bool) -> _Suspect:
+        owner = (leaf.name or "").rpartition(".")[0]
+        wanted = f"`{owner}.parameters()`" if owner else names.quoted(leaf.name, "it")
+        finding = Finding.at(
+            "not-in-optimizer",
+            quote(trainer.made.origin, "does not get it"),
+            f"{harm}, because it is in no optimizer",
+            _WHY,
+            f"give the optimizer {wanted} too; to keep it fixed, call `requires_grad_(False)`",
+            quote(leaf.origin, "made here"),
+        )
+        return _Suspect(
+            finding, reporting.HARM_SEEN if is_idle else reporting.SUSPICION, not is_idle
+        )
+
+    def conclude(self, crash: Exception | None) -> None:
+        for suspect, candidates in self.suspects.values():
+            for leaf in candidates:
+                has_other_use = leaf.was_input_of_grad or (
+                    suspect.is_excused_by_reads
+                    and not leaf.is_parameter
+                    and (leaf.was_read or self.steps_missed[leaf] < 2)
+                )
+                if not (leaf.trainer or leaf.has_changed() or has_other_use):
+                    reporting.report(suspect.finding, suspect.likelihood)

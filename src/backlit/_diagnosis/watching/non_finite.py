@@ -1,0 +1,262 @@
+"""Finds the operation that first made the NaN or infinity which ends up in a loss or a gradient."""
+
+from __future__ import annotations
+
+import ast
+import math
+from typing import Any, NamedTuple
+
+from ... import _core
+from ..._core import Node, Operator, Tensor
+from ..._types import Origin, float16
+from .. import graphs, names, reporting, source
+from ..finding import Finding, Quote, quote
+from .detector import Detector, quick_site
+from .functions import backward_code, return_of
+from .ledger import Leaf, Ledger
+
+_INFINITE, _NAN = 1, 2
+_WORDS = {_INFINITE: "infinity", _NAN: "NaN"}
+_RUNAWAY = 1e6  # A loss this many times its first value has diverged.
+
+_AWAY_FROM_ZERO = 0, "({}).clamp_min(1e-12)"
+_INSIDE_ONE = 0, "({}).clamp(-1 + 1e-6, 1 - 1e-6)"
+_DIVISION = "the divisor is zero", "its slope is infinite where the divisor is 0", 1, "{} + 1e-8"
+
+# For each operator: why its value may not be finite, why its slope may not, and how to keep which
+# operand out of trouble.
+_HAZARDS: dict[str, tuple[str, str, int, str]] = {
+    **dict.fromkeys(
+        ("log", "log2", "log10"),
+        ("it is -inf at 0 and NaN below", "its slope, 1/x, is infinite at 0", *_AWAY_FROM_ZERO),
+    ),
+    **dict.fromkeys(
+        ("sqrt", "rsqrt"),
+        ("it needs a positive input", "its slope is infinite at 0", *_AWAY_FROM_ZERO),
+    ),
+    **dict.fromkeys(
+        ("acos", "asin", "atanh"),
+        ("it needs an input between -1 and 1", "its slope is infinite at -1 and 1", *_INSIDE_ONE),
+    ),
+    "log1p": ("it is -inf at -1", "its slope is infinite at -1", 0, "({}).clamp_min(-1 + 1e-6)"),
+    "pow": (
+        "it overflows, or takes a fractional power of a negative number",
+        "the slope of a power below 1 is infinite at 0",
+        *_AWAY_FROM_ZERO,
+    ),
+    "div": _DIVISION,
+    "rdiv": _DIVISION,
+    "reciprocal": (*_DIVISION[:2], 0, _DIVISION[3]),
+    "exp": (
+        "it overflows above about 88, which `softmax`, `logsumexp` and `softplus` avoid",
+        "it overflowed, and even a gradient of 0 times infinity is NaN",
+        0,
+        "({}).clamp(max=80)",
+    ),
+}
+
+
+class _Source:
+    """A mark on the trail of values that are not finite: where they began."""
+
+    def __init__(self, origin: Origin, level: int, is_given: bool = False, why: str = "") -> None:
+        # Values are given if the program wrote them, as it does a mask's; otherwise computed.
+        self.origin, self.level, self.is_given, self.why = origin, level, is_given, why
+        self.earlier: _Source | None = None
+        self.is_reported = False
+
+
+class _Pending(NamedTuple):
+    finding: Finding
+    behind: set[int]
+
+
+def _fix(origin: Origin) -> str:
+    node, hazard = source.syntax(origin), _HAZARDS.get(names.operation(origin))
+    operands = source.operands(node)
+    is_layer = origin.module is not None and not hasattr(getattr(node, "func", None), "attr")
+    if not hazard or len(operands) <= hazard[2] or (is_layer and isinstance(node, ast.Call)):
+        return (
+            "keep its inputs inside the range where it is finite, with `clamp` or a small epsilon"
+        )
+    unsafe = operands[hazard[2]]
+    safe = source.suggestion(unsafe, hazard[3].format(ast.unparse(unsafe)))
+    return f"{safe}, or change what feeds it so that it cannot leave that range"
+
+
+def _range(tensors: list[Tensor]) -> str:
+    values = tensors[0].detach() if tensors else None
+    if values is None or values.is_complex() or not values.numel():
+        return "its input is empty" if values is not None and not values.numel() else ""
+    return f"its input runs from {values.min().item():.3g} to {values.max().item():.3g}"
+
+
+def _what(origin: Origin) -> str:
+    return names.quoted(source.text_of(source.syntax(origin), 50) or names.operation(origin))
+
+
+class NonFinite(Detector):
+    """Infinities that are masked away do no harm, so only those that arrive are reported."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.sources: dict[tuple[Any, ...], _Source] = {}
+        self.latest: _Source | None = None
+        self.slopes: dict[tuple[int, int], tuple[Origin, Finding]] = {}
+        self.in_pass: list[_Pending] = []
+        self.spoiled: dict[Leaf, Finding] = {}
+        self.first_loss = self.last_loss = 0.0
+        self.has_reported = self.loss_is_spoiled = False
+
+    def _source(self, origin: Origin, level: int, is_given: bool, why: Any = str) -> _Source:
+        key = *quick_site(origin), id(origin.operator), level, is_given
+        if key not in self.sources:
+            self.sources[key] = _Source(origin, level, is_given, why())
+        return self.sources[key]
+
+    def _source_of(self, tensor: Tensor, level: int) -> _Source:
+        leaf = self.ledger.leaf_behind(tensor)
+        marks = [mark for mark in _core.trail(tensor) if type(mark) is _Source]
+        if marks and not (leaf and leaf.fills):
+            return max(marks, key=lambda mark: (not mark.is_given, mark.level))
+        return self._source(leaf.last_set() if leaf else tensor._origin, level, True)
+
+    def on_not_finite(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
+        level = _core.finiteness(out)
+        origin = out._last_edit if op.mutates and not out.is_inference() else out._origin
+        tensors = [tensor for tensor in graphs.tensors_in(args) if tensor is not out]
+        levels = zip(tensors, map(_core.finiteness, tensors), strict=True)
+        earlier = [self._source_of(*pair) for pair in levels if pair[1]]
+        if op.mutates and not earlier:
+            earlier = [mark for mark in _core.trail(out) if type(mark) is _Source]
+        if any(type(arg) is float and not math.isfinite(arg) for arg in args):
+            earlier.append(self._source(origin, level, True))
+        found = max(earlier, key=lambda mark: (not mark.is_given, mark.level), default=None)
+        if found is None or (found.is_given and found.level < level):
+            # A mask's -inf is meant; the NaN that something makes of it is not.
+            made = self._source(origin, level, False, lambda: self._why(origin, tensors, found))
+            made.earlier, found = found, made
+            self.latest = found
+        holder = out._base if op.mutates and out._base is not None else out
+        marks = {mark for mark in _core.trail(holder) if type(mark) is not _Source}
+        _core.set_trail(holder, frozenset({*marks, found}))
+
+    def _why(self, origin: Origin, tensors: list[Tensor], earlier: _Source | None) -> str:
+        if earlier:
+            return "its input has infinities, and inf - inf, 0 * inf and inf / inf are NaN"
+        name = names.operation(origin)
+        if name in ("div", "rdiv"):
+            return _DIVISION[0]
+        return "; ".join(filter(None, [_HAZARDS.get(name, [""])[0], _range(tensors)]))
+
+    def _report(self, finding: Finding) -> None:
+        self.has_reported = True
+        if self.ledger.updates and abs(self.last_loss) > _RUNAWAY * abs(self.first_loss) > 0:
+            finding = self._diverged(finding.quotes[0]._replace(note="overflows here"))
+        reporting.report(finding)
+
+    def _diverged(self, *others: Quote) -> Finding:
+        return Finding.at(
+            "diverged",
+            quote(self.ledger.update_origin, "sets the size of the steps"),
+            f"training diverged: the loss went from {self.first_loss:.3g} to "
+            f"{self.last_loss:.3g}, and then overflowed",
+            "each step overshoots further than the last",
+            "divide the learning rate by 10 until the loss falls, or scale the inputs to about 1",
+            *others,
+        )
+
+    def _forward(self, found: _Source, harm: str, *others: Quote) -> Finding:
+        word = _WORDS[found.level]
+        if found.is_given:
+            why = "any sum or product that includes it is lost too"
+            fix = "leave those elements out before computing, by indexing or with `nan_to_num`"
+            message = f"{harm}, because the data holds {word}"
+        else:
+            why, fix = found.why, _fix(found.origin)
+            message = f"{harm}, because {_what(found.origin)} gave {word}"
+        if found.earlier:
+            others = (quote(found.earlier.origin, "the infinities come from here"), *others)
+            fix = "mask with a large finite number such as -1e9, and leave no row wholly masked"
+        cause = quote(found.origin, f"first {word}")
+        return Finding.at("nan-forward", cause, message, why, fix, *others)
+
+    def on_pass_started(self, outputs: Any, *details: Any) -> None:
+        self._settle()
+        self.in_pass, self.loss_is_spoiled = [], False
+        loss, ledger = self.ledger.loss, self.ledger
+        if loss is not None and math.isfinite(loss):
+            if ledger.accumulates:
+                self.first_loss, self.last_loss = self.first_loss or loss, loss
+            return
+        for output in outputs if ledger.is_users_pass else ():
+            if not (isinstance(output, Tensor) and (level := _core.finiteness(output))):
+                continue
+            found = self._source_of(output, level)
+            self.loss_is_spoiled = loss is not None or level == _NAN
+            # What follows a first NaN is given too: it is in the parameters by now.
+            is_aftermath = self.has_reported and (found.is_given or found.earlier)
+            if self.loss_is_spoiled and not is_aftermath and not found.is_reported:
+                found.is_reported = True
+                harm = f"{names.quoted(names.made_name(output._origin), 'the loss')} is "
+                harm += "NaN" if level == _NAN else "infinite"
+                self._report(self._forward(found, harm, quote(ledger.pass_origin, "backward")))
+
+    def _slope(self, node: Node) -> Finding:
+        origin, backward = node._origin, quote(self.ledger.pass_origin, "backward")
+        held = graphs.tensors_in(v for name, v in graphs.saved(node).items() if name != "out")
+        spoiled = [self._source_of(x, level) for x in held if (level := _core.finiteness(x))]
+        if computed := [found for found in spoiled if not found.is_given]:
+            origin = computed[0].origin
+        why = _HAZARDS.get(names.operation(origin), ("", "its slope is not finite here"))[1]
+        fix = _fix(origin)
+        if spoiled or any(map(_core.finiteness, graphs.tensors_in(graphs.saved(node).values()))):
+            why = (
+                "its forward values were not finite; masking them later leaves 0 * NaN in backward"
+            )
+            if spoiled and not computed:
+                fix = "select or replace those elements before this operation, and not after it"
+        what = _what(origin)
+        if code := backward_code(node):
+            origin, what = return_of(code), f"`{node._forward_cls.__name__}.backward`"
+            why, fix = "it was given finite values", "guard its divisions and logarithms against 0"
+        message = f"a gradient is not finite although the loss is, because of {what}"
+        cause = quote(origin, "its gradient is not finite")
+        return Finding.at("nan-backward", cause, message, why, fix, backward)
+
+    def on_gradient_not_finite(self, node: Node, position: int, result: Tensor) -> None:
+        # Loss scaling overflows float16 on purpose, to find the largest scale.
+        if self.loss_is_spoiled or len(self.in_pass) > 16 or result.dtype is float16:
+            return
+        origin = node._origin
+        if quick_site(origin) not in self.slopes:
+            self.slopes[quick_site(origin)] = origin, self._slope(node)
+        behind = set(map(id, graphs.leaves(node._edges[position][0])))
+        self.in_pass.append(_Pending(self.slopes[quick_site(origin)][1], behind))
+
+    def on_filling(self, tensor: Tensor, was_nonzero: bool, is_zero: bool, finite: bool) -> None:
+        for finding, behind in () if finite else self.in_pass:
+            if id(tensor) in behind:
+                self.spoiled.setdefault(self.ledger.leaves[tensor], finding)
+
+    def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
+        returned = graphs.tensors_in(results) if self.in_pass and self.ledger.is_users_pass else ()
+        if any(map(_core.finiteness, returned)):
+            self._report(self.in_pass[0].finding)
+
+    def _settle(self) -> None:
+        """Report the spoiled gradients, unless the program has caught them in time."""
+        for leaf, finding in self.spoiled.items():
+            tensor = leaf.tensor()
+            grad = None if tensor is None else tensor._grad
+            is_caught = tensor is not None and not _core.finiteness(tensor)
+            is_caught = is_caught and (leaf.trainer or leaf.has_changed() or grad is not None)
+            if not is_caught or (grad is not None and _core.finiteness(grad)):
+                self._report(finding)
+        self.spoiled.clear()
+
+    def conclude(self, crash: Exception | None) -> None:
+        self._settle()
+        said = str(crash).lower()
+        if self.latest and not self.has_reported and ("nan" in said or "between 0 and 1" in said):
+            self._report(self._forward(self.latest, "a check on values failed"))

@@ -1,0 +1,114 @@
+"""Finds the cuts that do harm: something that should train never gets a gradient."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+from weakref import WeakSet
+
+from ... import _core
+from ..._core import Tensor
+from ..._types import Origin
+from .. import leaves, names, reporting, source
+from ..finding import Finding, quote
+from .detector import Detector, quick_site
+from .ledger import Leaf, Ledger
+from .marks import DERIVATIVE, Cut, cuts_on
+
+_MOST_LEAVES = 512  # For one cut: leaves that are made anew at each step would add up.
+
+
+def _tests_for_none(origin: Origin) -> tuple[bool, bool]:
+    """Say whether a read of `.grad` is only compared with None, and whether it asserts None."""
+    test = getattr(source.syntax(origin), "parent", None)
+    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.Is | ast.IsNot):
+        return False, False
+    return True, isinstance(test.ops[0], ast.Is) and isinstance(source.statement(test), ast.Assert)
+
+
+def _raised_at(crash: Exception | None, origin: Origin) -> bool:
+    entry = crash and crash.__traceback__
+    while entry:
+        if entry.tb_frame.f_code is origin.code and entry.tb_lineno == origin.line:
+            return "NoneType" in str(crash)
+        entry = entry.tb_next
+    return False
+
+
+class Starved(Detector):
+    """Pairs the cuts on each loss's trail with the leaves behind them that nothing reaches."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.suspects: dict[Cut, dict[Leaf, None]] = {}
+        self.backward_at: dict[Cut, Origin] = {}
+        # The leaves whose missing `.grad` the program used, and those where it only tested for it.
+        self.missed: WeakSet[Leaf] = WeakSet()
+        self.tested: WeakSet[Leaf] = WeakSet()
+        self.reads: dict[tuple[int, int], tuple[Origin, bool, bool]] = {}
+        # Why `.grad` was None at each read, in case the program then trips over that.
+        self.misses: list[tuple[Origin, Finding]] = []
+        self.any_read = False
+
+    def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
+        if inputs:
+            return
+        for cut in (cut for output in outputs for cut in cuts_on(output) if cut.kind != DERIVATIVE):
+            known = self.suspects.get(cut, ())
+            new = [leaf for leaf in cut.leaves if not leaf.fills and leaf not in known]
+            if new and len(known) < _MOST_LEAVES:
+                new.sort(key=lambda leaf: leaf.unfrozen.time if leaf.unfrozen else 0)
+                self.ledger.name(new)
+                self.suspects.setdefault(cut, {}).update(dict.fromkeys(new))
+                self.backward_at.setdefault(cut, self.ledger.pass_origin)
+
+    def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if grad is not None or not self.ledger.backwards or not tensor.is_leaf:
+            self.any_read |= grad is not None
+            return
+        here = _core.here()
+        is_new = quick_site(here) not in self.reads
+        if is_new:
+            self.reads[quick_site(here)] = here, *_tests_for_none(here)
+        _, is_test, is_expected = self.reads[quick_site(here)]
+        if tensor.requires_grad and not is_expected:
+            (self.tested if is_test else self.missed).add(self.ledger.leaves[tensor])
+        elif is_new and not (tensor.requires_grad or is_test):
+            self._untracked_read(tensor, here)
+
+    def _untracked_read(self, tensor: Tensor, here: Origin) -> None:
+        harm = f"the `.grad` of {names.quoted(names.name_of(tensor))} is None"
+        read, cut = quote(here, "read here"), min(cuts_on(tensor), key=Cut.rank, default=None)
+        finding = cut.finding(harm, read) if cut else leaves.not_tracked(tensor, harm, read)
+        if cut and (cut.kind == "rebound" or leaves.is_update(cut.origin)):
+            reporting.report(finding)
+        self.misses.append((here, finding))
+
+    def _should_train(self, leaf: Leaf) -> bool:
+        tensor = leaf.tensor()
+        if leaf.fills or (tensor is not None and not tensor.requires_grad):
+            return False
+        if leaf.trainer:
+            return leaf.trainer.steps > 0 or not self.ledger.updates
+        if self.ledger.updates:
+            # Something else is being trained, so a module outside it is a teacher or a target.
+            has_optimizer = any(trainer.steps for _, trainer in self.ledger.trainers.items())
+            return leaf in self.missed and not (leaf.is_parameter and has_optimizer)
+        was_asked = leaf in self.missed or leaf in self.tested
+        return was_asked or not (leaf.is_parameter or self.any_read or self.reads)
+
+    def conclude(self, crash: Exception | None) -> None:
+        harmed = {
+            cut: [leaf for leaf in behind if self._should_train(leaf)]
+            for cut, behind in self.suspects.items()
+        }
+        explained: set[Leaf] = set()
+        for cut in sorted(harmed, key=lambda c: (not c.is_certain, -len(harmed[c]), c.rank())):
+            if victims := [leaf for leaf in harmed[cut] if leaf not in explained]:
+                explained.update(victims)
+                who = names.listed((leaf.name for leaf in victims), "a leaf")
+                harm = f"no gradient reaches {who}"
+                reporting.report(cut.finding(harm, quote(self.backward_at[cut], "backward")))
+        for read, finding in self.misses:
+            if _raised_at(crash, read):
+                reporting.report(finding)

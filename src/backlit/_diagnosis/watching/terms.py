@@ -1,0 +1,73 @@
+"""Finds a part of a loss that cannot affect any gradient, though the other parts do."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+from ... import _core
+from ..._core import Node
+from .. import graphs, reporting
+from ..finding import quote
+from .detector import Detector, quick_site
+from .ledger import Ledger
+from .marks import DERIVATIVE, GRAD_READ, Cut, cuts_on
+
+_LOOKS = 2  # At each loss. Later steps of a loop have the same graph.
+_LAYERS = ("products", "convolution", "attention", "normalization")
+
+
+def _joining(node: Node) -> list[Cut]:
+    return [mark for mark in _core.joined_trail(node) if type(mark) is Cut and mark.is_certain]
+
+
+def _is_plain(node: Node) -> bool:
+    return bool(node._operator) and node._operator.entry.family not in _LAYERS
+
+
+class Terms(Detector):
+    """Looks at how untracked values join a loss's graph."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.looks: Counter[Any] = Counter()
+
+    def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
+        for output in outputs if self.ledger.accumulates else ():
+            marks = frozenset(cuts_on(output))
+            key = marks, quick_site(self.ledger.pass_origin)
+            if marks and output.grad_fn and self.looks[key] < _LOOKS and len(self.looks) < 1000:
+                self.looks[key] += 1
+                self._constant_terms(output.grad_fn)
+                if any(cut.kind == DERIVATIVE for cut in marks):
+                    self._constant_derivatives(output.grad_fn)
+
+    def _trains(self, cut: Cut) -> bool:
+        return any(leaf.last_pass == self.ledger.passes for leaf in cut.leaves)
+
+    def _constant_terms(self, root: Node) -> None:
+        for node in filter(graphs.is_sum, graphs.walk([root], graphs.combines_terms)):
+            marks = _joining(node)
+            # In `soft + (hard - soft).detach()` the constant corrects the very term beside it.
+            if any(_core.was_walked(n, cut.bit) for cut in marks for n in graphs.inputs(node)):
+                continue
+            harmful = [c for c in marks if c.kind in (DERIVATIVE, GRAD_READ) or self._trains(c)]
+            if harmful:
+                added = quote(node._origin, "added to the loss here")
+                harm = "a term of the loss has no effect on training"
+                reporting.report(min(harmful, key=Cut.rank).finding(harm, added))
+
+    def _constant_derivatives(self, root: Node) -> None:
+        """Find a derivative by a model's input that is compared with something, as in an ODE."""
+        for node in graphs.walk([root], _is_plain):
+            if graphs.operator_name(node) not in ("add", "sub", "rsub", "mse_loss"):
+                continue
+            # To add a derivative to a leaf is to take a step, and a step may well be a constant.
+            if any(map(graphs.is_leaf_node, graphs.inputs(node))):
+                continue
+            for cut in _joining(node):
+                is_many = any(math.prod(graphs.shape(n)) > 1 for n in graphs.inputs(node))
+                if cut.kind == DERIVATIVE and is_many and self._trains(cut):
+                    harm = "the loss cannot train the derivative that it contains"
+                    reporting.report(cut.finding(harm, quote(node._origin, "used here")))

@@ -1,0 +1,258 @@
+"""Marks values where they lose their history, also by way of Python numbers and NumPy arrays."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any, NamedTuple
+
+from ... import _core
+from ..._core import Operator, Tensor
+from ..._types import Origin
+from .. import cuts, graphs, leaves, names, source
+from ..finding import Finding, Quote, quote
+from .detector import Detector, quick_site, telling_frame
+from .ledger import Ledger
+from .marks import DERIVATIVE, GRAD_READ, Cut, add_marks, comes_from_gradient, cuts_on, mark_edited
+from .modes import SAMPLING, Modes
+
+_MOST_SITES = 10_000  # Code that is generated as it runs has no end of them.
+
+
+class _Escape(NamedTuple):
+    """Values that left as numbers or an array since the last backward, and may come back."""
+
+    origin: Origin
+    number: Any
+    cuts: list[Cut]
+
+
+def _is_only_shown(origin: Origin) -> bool:
+    node = source.syntax(origin)
+    while isinstance(node, ast.expr | ast.keyword | ast.comprehension):
+        is_print = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "print"
+        if is_print or isinstance(node, ast.FormattedValue | ast.Compare):
+            return True
+        node = node.parent  # type: ignore[union-attr]
+    return False
+
+
+def _leads_to(escape: Origin, entry: Origin) -> bool:
+    """Say whether the entry's statement is the escape's, or names what that one stored."""
+    leaving, entering = source.statement(source.syntax(escape)), source.syntax(entry)
+    if leaving is None or entering is None:
+        return (escape.file, escape.line) == (entry.file, entry.line)
+    stored = source.targets(leaving)
+    if isinstance(leaving, ast.Expr) and isinstance(leaving.value, ast.Call):
+        stored += map(ast.unparse, source.operands(leaving.value)[:1])  # As in `values.append`.
+    inside = source.syntax(escape) in ast.walk(source.statement(entering))
+    return inside or any(source.reads(entering, name) for name in stored)
+
+
+class Trails(Detector):
+    """Puts a `Cut` on the trail of each value that loses its history, and notes what is behind."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.modes = Modes()
+        self.known: dict[tuple[Any, ...], Any] = {}
+        self.escapes: dict[tuple[int, int], _Escape] = {}
+
+    def _remembered(self, key: tuple[Any, ...], origins: Any, make: Any) -> Any:
+        if key not in self.known:
+            if len(self.known) > _MOST_SITES:
+                self.known.clear()
+            self.known[key] = make(), origins
+        return self.known[key][0]
+
+    def _cut(self, kind: str, origin: Origin, sources: Any, switch: Quote | None = None) -> Cut:
+        """Return the mark for a place, after noting the leaves that `sources` lead to."""
+        key = (kind, switch) if switch else (kind, *quick_site(origin))
+        cut = self._remembered(key, origin, lambda: Cut(kind, origin, switch))
+        for tensor in sources:
+            if not tensor.requires_grad:
+                continue
+            node, base = tensor.grad_fn, tensor if tensor._base is None else tensor._base
+            if node is None and base.grad_fn is None:
+                behind = (base,)
+            else:
+                behind = _core.leaves_behind(node := node or base.grad_fn, cut.bit)
+            cut.leaves.update(map(self.ledger.leaves.__getitem__, behind))
+            if node is None or node._sequence_nr() >= self.ledger.sequence_at_backward:
+                cut.fresh_at = self.ledger.backwards
+        return cut
+
+    def _rebinds(self, origin: Origin, sources: list[Tensor]) -> bool:
+        own = [tensor for tensor in sources if tensor.requires_grad and tensor.is_leaf]
+        return any(
+            leaves.replaces(origin, leaf)
+            or (leaf.grad is not None and comes_from_gradient(sources))
+            for leaf in own
+        )
+
+    def _cut_by_mode(self, origin: Origin, sources: list[Tensor]) -> Cut:
+        if self.modes.switch is SAMPLING:
+            return self._cut("no-derivative", origin, sources)
+        key = ("rebinds", *quick_site(origin))
+        if self._remembered(key, origin, lambda: self._rebinds(origin, sources)):
+            return self._cut("rebound", origin, sources)
+        return self._cut("grad-mode-off", origin, sources, self.modes.switch)
+
+    def on_grad_mode_switched(self, enabled: bool) -> None:
+        self.modes.switched(enabled, telling_frame())
+
+    def on_cut(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
+        if self.modes.is_librarys():
+            return
+        origin, sources = out._origin, graphs.tensors_in(args)
+        marks = _core.trail(out)
+        if origin.reason in ("detached", "untracked_inputs"):
+            # To detach a derivative is to say that it is meant as a constant.
+            marks = {m for m in marks if getattr(m, "kind", None) != DERIVATIVE}
+            if sources[0].is_leaf and sources[0].requires_grad:
+                self.ledger.aliased[out._storage_id] = self.ledger.leaves[sources[0]]
+        if origin.reason in ("no_grad", "inference_mode"):
+            marks |= {self._cut_by_mode(origin, sources)}
+        elif origin.reason != "untracked_inputs":
+            key = ("kind", origin.reason_number, *quick_site(origin))
+            kind = self._remembered(key, origin, lambda: cuts.kind_of(origin))
+            marks |= {self._cut(kind, origin, sources)}
+        _core.set_trail(out, frozenset(marks))
+
+    def on_edited(self, op: Operator, args: tuple[Any, ...], target: Tensor) -> None:
+        sources = [tensor for tensor in graphs.tensors_in(args[1:]) if tensor.requires_grad]
+        if not sources or self.modes.is_librarys():
+            return
+        if not _core.get_grad_enabled():
+            cut = self._cut("grad-mode-off", _core.here(), sources, self.modes.switch)
+        elif not target.requires_grad:
+            cut = self._cut("discrete-op", target._last_edit, sources)
+        elif owner := self._owner_of_data(target):
+            cut, target = self._cut("detached", _core.here(), sources), owner
+        else:
+            return
+        mark_edited(target, [cut])
+
+    def _owner_of_data(self, alias: Tensor) -> Any:
+        leaf = self.ledger.aliased.get(alias._storage_id)
+        owner = leaf and leaf.tensor()
+        return owner if owner is not None and owner._storage_id == alias._storage_id else None
+
+    def on_data_replaced(self, tensor: Tensor, value: Tensor) -> None:
+        if value.requires_grad and value is not tensor and not self.modes.is_librarys():
+            add_marks(tensor, [self._cut("detached", _core.here(), [value])])
+
+    def on_detaching(self, tensor: Tensor) -> None:
+        if not self.modes.is_librarys():
+            add_marks(tensor, [self._cut("detached", _core.here(), [tensor])])
+
+    def on_rewrapped(self, sources: tuple[Tensor, ...], out: Tensor) -> None:
+        if self.modes.is_librarys():
+            return
+        marks = set().union(*map(_core.trail, sources))
+        if any(tensor.requires_grad for tensor in sources):
+            kind = "rewrapped-list" if out._origin.operator is None else "rewrapped"
+            marks.add(self._cut(kind, out._origin, sources))
+        _core.set_trail(out, frozenset(marks))
+
+    def on_requires_grad_set(self, tensor: Tensor, value: bool) -> None:
+        marks = {m for m in _core.trail(tensor) if getattr(m, "kind", None) != "frozen"}
+        if not value and not self.modes.is_librarys():
+            marks.add(self._cut("frozen", _core.here(), ()))
+        _core.set_trail(tensor, frozenset(marks))
+
+    def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if grad is not None and not grad.requires_grad and (fills := tensor._fills):
+            _core.set_trail(grad, frozenset([self._cut(GRAD_READ, fills[1], ())]))
+
+    def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
+        if self.ledger.accumulates:
+            self.escapes.clear()
+            self.ledger.handlers.pop("number_used", None)
+        elif self.ledger.creates_graph:
+            for result in filter(lambda each: each is not None, results):
+                add_marks(result, (cut for output in outputs for cut in cuts_on(output)))
+        elif self.ledger.is_users_pass:
+            self._mark_derivatives(outputs, inputs, results)
+
+    def _mark_derivatives(self, outputs: Any, inputs: Any, results: Any) -> None:
+        # Its leaves are the others that the derivative depends on, as a network's weights are.
+        given = [tensor for tensor in inputs if isinstance(tensor, Tensor)]
+        cut = self._cut(DERIVATIVE, self.ledger.pass_origin, ())
+        asked = {id(leaf) for tensor in given for leaf in graphs.leaves(graphs.node_of(tensor))}
+        for output in outputs:
+            behind = graphs.leaves(graphs.node_of(output))
+            cut.leaves.update(self.ledger.leaves[x] for x in behind if id(x) not in asked)
+        for result in results:
+            if result is not None and not result.requires_grad:
+                _core.set_trail(result, frozenset([cut]))
+
+    def _escape(self, kind: str, tensor: Tensor, number: Any) -> None:
+        ledger, marks = self.ledger, cuts_on(tensor)
+        if tensor.requires_grad:
+            node = tensor.grad_fn
+            is_fresh = node is None or node._sequence_nr() >= ledger.sequence_at_backward
+        else:
+            marks = [cut for cut in marks if cut.fresh_at == ledger.backwards]
+            is_fresh = bool(marks)
+        if not is_fresh or self.modes.is_librarys():
+            return
+        origin = _core.here()
+        if self._remembered(("shown", *quick_site(origin)), origin, lambda: _is_only_shown(origin)):
+            return
+        own = self._cut(kind, origin, [tensor])
+        # `x.detach().numpy()` is one step, and the detach is not what has to change.
+        detaches = [cut for cut in marks if cut.kind == "detached" and not tensor.requires_grad]
+        for cut in detaches:
+            own.leaves |= cut.leaves
+        marks = [cut for cut in marks if cut not in detaches]
+        if detaches or tensor.requires_grad:
+            marks.append(own)
+        self.escapes[quick_site(origin)] = _Escape(origin, number, marks)
+        ledger.handlers["number_used"] = (self._number_used,)
+
+    def on_escaped(self, tensor: Tensor, values: Any) -> None:
+        self._escape("python-number", tensor, values if type(values) is float else None)
+
+    def on_exported(self, tensor: Tensor) -> None:
+        self._escape("through-numpy", tensor, None)
+
+    def _returning(self, entry: Origin, args: tuple[Any, ...]) -> set[Cut]:
+        """Return the marks for data that enters here, and may be what escaped."""
+        marks: set[Cut] = set()
+        for site, (origin, number, escaped) in self.escapes.items():
+            key, both = ("leads", *site, *quick_site(entry)), (origin, entry)
+            is_certain = (number is not None and any(arg is number for arg in args)) or (
+                self._remembered(key, both, lambda both=both: _leads_to(*both))
+            )
+            marks.update(escaped if is_certain else map(Cut.doubted, escaped))
+        return marks
+
+    def _number_used(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
+        if self.modes.is_librarys() or (out.requires_grad and out.is_leaf):
+            return
+        marks = self._returning(_core.here(), args)
+        (mark_edited if op.mutates else add_marks)(out, marks)
+        if (node := out.grad_fn) is not None and _core.get_grad_enabled():
+            _core.set_joined_trail(node, _core.joined_trail(node) | marks)
+
+    def on_data_entered(self, tensor: Tensor) -> None:
+        if self.escapes and not self.modes.is_librarys():
+            add_marks(tensor, self._returning(tensor._origin, ()))
+
+    def on_asked_untracked_output(self, answers: list[Finding], output: Tensor) -> None:
+        marks = cuts_on(output) or [cut for e in self.escapes.values() for cut in e.cuts]
+        if marks:
+            harm = f"{names.quoted(names.name_of(output), 'the output')} has no history"
+            asked = quote(_core.here(), "differentiated here")
+            answers.append(min(marks, key=Cut.rank).finding(harm, asked))
+
+    def on_asked_unused_input(self, answers: list[Finding], target: Any, roots: Any) -> None:
+        if not isinstance(target, Tensor):
+            return
+        wanted = {self.ledger.leaves[leaf] for leaf in graphs.leaves(graphs.node_of(target))}
+        marks = [cut for root in roots for cut in cuts_on(root)]
+        between = [c for c in marks if c.kind == DERIVATIVE or not wanted.isdisjoint(c.leaves)]
+        if between:
+            harm = f"the outputs have no gradient by {names.quoted(names.name_of(target), 'it')}"
+            asked = quote(_core.here(), "asked for here")
+            answers.append(min(between, key=Cut.rank).finding(harm, asked))

@@ -1,0 +1,237 @@
+"""Finds training steps in the wrong order: gradients never cleared, cleared early, or unused."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ... import _core
+from ..._core import Operator, Tensor
+from ..._operators.user_code import is_user_code
+from ..._types import Origin
+from .. import graphs, leaves, names, reporting, source
+from ..finding import Finding, Quote, quote
+from .detector import Detector, quick_site, telling_frame
+from .ledger import Leaf, Ledger, Trainer
+from .marks import comes_from_gradient
+
+_REPEATS = 3  # Fewer may be a demonstration; a loop is a habit.
+_ACCUMULATES = "`backward()` adds to `.grad`, and nothing clears it but you"
+
+
+class _Gradient:
+    """The life of one leaf's `.grad`."""
+
+    # Its edit count when an update used it, until the next fill.
+    spent_at: int | None = None
+    # The backward that added to a spent gradient, and the count of updates then.
+    stale: tuple[Origin, int] | None = None
+    # Where the user's code read it since the last fill, and how often a fill has followed a read.
+    read_at: Origin | None = None
+    reads = 0
+    filled_at: Origin | None = None
+    was_cleared = False
+
+
+def _uncalled(origin: Origin, method: str) -> Any:
+    """Return a statement such as `optimizer.step`, with no parentheses, in an origin's loop."""
+    loop = source.enclosing(source.syntax(origin), ast.For | ast.While | ast.FunctionDef)
+    for part in ast.walk(loop) if loop else ():
+        if isinstance(part, ast.Expr) and getattr(part.value, "attr", None) == method:
+            return part
+    return None
+
+
+def _before(origin: Origin, code: str) -> str:
+    text = source.text_of(source.statement(source.syntax(origin)))
+    return f"write `{code}; {text}`" if text else f"call `{code}` before `backward()`"
+
+
+class Updates(Detector):
+    """Follows each `.grad` from fill to update to clearing."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.gradients: WeakKeyDictionary[Leaf, _Gradient] = WeakKeyDictionary()
+        # The latest `zero_grad` with the count of passes then, and one that had nothing to clear.
+        self.cleared: tuple[Origin, int] | None = None
+        self.idle_clearing: Origin | None = None
+        self.useful: set[Trainer] = set()
+        self.wiped: dict[Trainer, Finding] = {}
+        self.reported: set[tuple[int, int]] = set()
+        # Findings that hold only if their leaf is never updated.
+        self.unless_updated: dict[tuple[int, int], tuple[Leaf, Finding, int]] = {}
+
+    def _of(self, leaf: Leaf) -> _Gradient:
+        return self.gradients.get(leaf) or self.gradients.setdefault(leaf, _Gradient())
+
+    def on_filling(self, tensor: Tensor, was_nonzero: bool, is_zero: bool, finite: bool) -> None:
+        ledger = self.ledger
+        leaf = ledger.reached[-1]
+        state = self._of(leaf)
+        if not was_nonzero:
+            state.stale, state.was_cleared = None, leaf.fills > 1
+        elif state.spent_at == tensor.grad._version or (
+            # Of several backwards, blame the first that belongs to this leaf's own step.
+            state.stale and state.stale[1] < ledger.updates
+        ):
+            state.stale = ledger.pass_origin, ledger.updates
+        if state.read_at and not leaf.trainer and not leaf.was_updated:
+            self._read_again(leaf, state, state.read_at, was_nonzero)
+        state.spent_at, state.read_at, state.filled_at = None, None, ledger.pass_origin
+
+    def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if grad is not None and (leaf := self.ledger.leaves.get(tensor)):
+            state = self._of(leaf)
+            state.read_at = state.read_at or _core.here()
+
+    def _read_again(self, leaf: Leaf, state: _Gradient, read: Origin, was_nonzero: bool) -> None:
+        """Look at a loop that reads a gradient each time round, and updates nothing."""
+        backward = self.ledger.pass_origin
+        if state.filled_at is None or source.site(state.filled_at) != source.site(backward):
+            return
+        state.reads += 1
+        if state.reads != _REPEATS - 1 or quick_site(read) in self.unless_updated:
+            return
+        self.ledger.name([leaf])
+        name = names.quoted(leaf.name)
+        if leaves.is_update(read):
+            found = leaves.rebound(read, f"{name} never changes"), reporting.HARM_SEEN
+        elif was_nonzero and not state.was_cleared:
+            finding = Finding.at(
+                "stale-gradient",
+                quote(backward, "adds to the earlier ones"),
+                f"the `.grad` of {name} is a running total, which may not be what was meant",
+                _ACCUMULATES,
+                _before(backward, f"{leaf.name or 'leaf'}.grad = None"),
+                quote(read, "read each time round"),
+            )
+            found = finding, reporting.SUSPICION
+        else:
+            return
+        self.unless_updated[quick_site(read)] = leaf, *found
+
+    def _spend(self, leaf: Leaf, tensor: Tensor, optimizer: Any = None) -> None:
+        if (grad := tensor._grad) is None:
+            return
+        state = self._of(leaf)
+        state.spent_at = grad._version
+        if state.stale and quick_site(state.stale[0]) not in self.reported:
+            fills, edit = tensor._fills, grad._last_edit
+            is_replaced = not fills or (fills[2] and names.operation(edit) in ("copy", "zero"))
+            if not is_replaced:
+                self.reported.add(quick_site(state.stale[0]))
+                reporting.report(self._stale(leaf, state.stale[0], optimizer))
+
+    def _stale(self, leaf: Leaf, backward: Origin, optimizer: Any) -> Finding:
+        self.ledger.name([leaf])
+        clearing = f"{leaf.name or 'leaf'}.grad = None"
+        if optimizer is not None:
+            clearing = f"{names.live_name(optimizer) or 'optimizer'}.zero_grad()"
+        adds = quote(backward, "adds to the last step's gradient")
+        cause, fix = adds, _before(backward, clearing)
+        if statement := _uncalled(backward, "zero_grad"):
+            cause = Quote(backward.file, statement.lineno, "is not called")
+            fix = f"write `{ast.unparse(statement)}()`"
+        elif self.idle_clearing:
+            cause, fix = quote(self.idle_clearing, "clears something else"), f"write `{clearing}`"
+        return Finding.at(
+            "stale-gradient",
+            cause,
+            f"{names.quoted(leaf.name, 'a leaf')} is updated with earlier steps' gradients too",
+            _ACCUMULATES,
+            fix,
+            adds,
+            quote(_core.here(), "used again here"),
+        )
+
+    def on_clearing(self, owner: Any) -> None:
+        self.cleared = _core.here(), self.ledger.passes
+        trainer = self.ledger.trainers.get(owner)
+        if trainer and trainer.steps:
+            tensors = (leaf.tensor() for leaf in trainer.members)
+            if all(tensor is None or tensor._grad is None for tensor in tensors):
+                self.idle_clearing = self.cleared[0]
+
+    def on_stepped(self, optimizer: Any) -> None:
+        trainer = self.ledger.trainers[optimizer]
+        for leaf in trainer.members:
+            if (tensor := leaf.tensor()) is not None:
+                self._spend(leaf, tensor, optimizer)
+        if trainer not in self.useful:
+            self._check_usefulness(trainer)
+
+    def _check_usefulness(self, trainer: Trainer) -> None:
+        grads = [getattr(leaf.tensor(), "_grad", None) for leaf in trainer.members]
+        if any(grad is not None and not _core.is_all_zero(grad) for grad in grads):
+            self.useful.add(trainer)
+            self.wiped.pop(trainer, None)
+        elif (
+            self.cleared
+            and self.cleared[1] == self.ledger.passes
+            and any(leaf.got_nonzero for leaf in trainer.members)
+        ):
+            self.wiped[trainer] = Finding.at(
+                "cleared-before-step",
+                quote(self.cleared[0], "clears them"),
+                "the gradients are cleared before `step()` can use them",
+                "a step with no gradients changes nothing",
+                "call `zero_grad()` before `backward()`, or after `step()`",
+                quote(self.ledger.pass_origin, "fills them"),
+                quote(_core.here(), "finds none"),
+            )
+
+    def _changed_by_hand(self, leaf: Leaf, sources: list[Tensor]) -> None:
+        if (tensor := leaf.tensor()) is None:
+            return
+        leaf.values_set, leaf.was_updated = (_core.here(), tensor._version), True
+        if comes_from_gradient(sources):
+            self.ledger.updates += 1
+            self.ledger.update_origin = leaf.values_set[0]
+            self._spend(leaf, tensor)
+
+    def on_edited(self, op: Operator, args: tuple[Any, ...], target: Tensor) -> None:
+        if leaf := self.ledger.leaf_behind(target):
+            self._changed_by_hand(leaf, graphs.tensors_in(args[1:]))
+
+    def on_data_replaced(self, tensor: Tensor, value: Tensor) -> None:
+        if tensor.requires_grad and tensor.is_leaf and is_user_code(telling_frame().f_code):
+            self._changed_by_hand(self.ledger.leaves[tensor], [value])
+
+    def _never_stepped(self, trainer: Trainer) -> Finding | None:
+        filled = [leaf for leaf in trainer.members if leaf.fills >= _REPEATS]
+        if (
+            trainer.steps
+            or not filled
+            or any(x.has_changed() or x.trainer is not trainer for x in filled)
+        ):
+            return None
+        backward = self._of(filled[0]).filled_at
+        if backward is None:
+            return None
+        name = names.assigned_name(trainer.made.origin) or "optimizer"
+        cause, fix = quote(backward, "fills its gradients"), f"call `{name}.step()` after this line"
+        if statement := _uncalled(backward, "step"):
+            cause = Quote(backward.file, statement.lineno, "is not called")
+            fix = f"write `{ast.unparse(statement)}()`"
+        why = "`backward()` only computes gradients; the step is what changes the parameters"
+        made = quote(trainer.made.origin, "made here")
+        return Finding.at("no-step", cause, f"`{name}` never takes a step", why, fix, made)
+
+    def on_group_added(self, optimizer: Any) -> None:
+        self.latest_trainer = self.ledger.trainers[optimizer]
+
+    latest_trainer: Trainer | None = None  # It may be gone from the ledger by the end.
+
+    def conclude(self, crash: Exception | None) -> None:
+        for finding in self.wiped.values():
+            reporting.report(finding)
+        for leaf, finding, likelihood in self.unless_updated.values():
+            is_learning = self.ledger.updates and likelihood == reporting.SUSPICION
+            if not (leaf.has_changed() or leaf.trainer or is_learning):
+                reporting.report(finding, likelihood)
+        trainers = [trainer for _, trainer in self.ledger.trainers.items()]
+        for trainer in () if crash else filter(None, [*trainers, self.latest_trainer]):
+            if never := self._never_stepped(trainer):
+                reporting.report(never, reporting.SUSPICION)
