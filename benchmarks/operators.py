@@ -22,6 +22,7 @@ import torch
 
 import backlit
 
+LIBRARIES = backlit, torch
 LIMIT = 1.5
 TURN_SECONDS = 0.001
 SIDES = {"100": 10, "1M": 1000}
@@ -117,13 +118,22 @@ def seconds(call: Callable[[], Any], count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def ratio(ours: Callable[[], Any], theirs: Callable[[], Any], turns: int) -> float:
-    """Compare the best turn of each."""
-    calls = ours, theirs
+def best_times(calls: list[Any]) -> list[float]:
+    """Let the calls take turns, and return the best time of each."""
     counts = [1 + int(TURN_SECONDS / min(seconds(call, 1) for _ in range(2))) for call in calls]
-    times = [list(map(seconds, calls, counts)) for _ in range(turns)]
-    best_of_ours, best_of_theirs = map(min, zip(*times, strict=True))
-    return best_of_ours / best_of_theirs
+    turns = [list(map(seconds, calls, counts)) for _ in range(3)]
+    return list(map(min, zip(*turns, strict=True)))
+
+
+def measure(names: list[str], columns: dict[str, Any], rounds: int) -> dict[tuple[str, str], float]:
+    """Return each cell's ratio. Its rounds are far apart, so one busy spell cannot spoil all."""
+    best: dict[tuple[str, str], list[float]] = {}
+    for _, name, title in itertools.product(range(rounds), names, columns):
+        calls = list(map(job, LIBRARIES, (name, name), columns[title]))
+        if all(calls):
+            times = best_times(calls)
+            best[name, title] = list(map(min, times, best.get((name, title), times)))
+    return {cell: ours / theirs for cell, (ours, theirs) in best.items()}
 
 
 def main() -> int:
@@ -132,32 +142,27 @@ def main() -> int:
     parser.add_argument("names", metavar="NAME", nargs="*", help="the operators; all by default")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if unknown := set(options.names) - set(OPERATORS):
         parser.error(f"unknown operator {min(unknown)}; choose from {', '.join(OPERATORS)}")
-    libraries = backlit, torch
-    for lib in libraries:
+    for lib in LIBRARIES:
         lib.set_num_threads(options.threads)
 
     columns = {
         f"{'back' if tracked else 'fwd'} {size}{' T' * transposed}": [
-            arguments(lib, SIDES[size], transposed, tracked, options.dtype) for lib in libraries
+            arguments(lib, SIDES[size], transposed, tracked, options.dtype) for lib in LIBRARIES
         ]
         for tracked, size, transposed in itertools.product((False, True), SIDES, (False, True))
     }
+    names = options.names or list(OPERATORS)
+    ratios = measure(names, columns, options.rounds)
     print(" " * 14 + "".join(f"{title:>11}" for title in columns))
-    ratios = {}
-    for name in options.names or OPERATORS:
-        row = f"{name:<14}"
-        for title, inputs in columns.items():
-            ours, theirs = map(job, libraries, (name, name), inputs)
-            if ours and theirs:
-                ratios[f"{name} ({title})"] = found = ratio(ours, theirs, options.turns)
-            row += f"{found:>11.2f}" if ours and theirs else f"{'-':>11}"
-        print(row, flush=True)
+    for name in names:
+        cells = (f"{ratios[name, t]:.2f}" if (name, t) in ratios else "-" for t in columns)
+        print(f"{name:<14}" + "".join(f"{cell:>11}" for cell in cells))
 
-    slow = [cell for cell, found in ratios.items() if found > LIMIT]
+    slow = [f"{name} ({title})" for (name, title), ratio in ratios.items() if ratio > LIMIT]
     print(f"geometric mean {statistics.geometric_mean(ratios.values()):.2f}")
     print(f"over {LIMIT}: {', '.join(slow) or 'none'}")
     return bool(slow)

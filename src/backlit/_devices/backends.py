@@ -69,8 +69,12 @@ def host_copy(tensor: Tensor) -> Tensor:
     return backend_of(tensor.device.type).host_copy(tensor)
 
 
+@cache
+def _library_kernel(path: str) -> Any:
+    module, _, name = path.partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)
+
+
 def run_library(path: str, *args: Any) -> Any:
     """Run the kernel "module.function" of this package on its arguments' device."""
-    module, _, name = path.partition(".")
-    kernel = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    return backend_of(device_of(args).type).run_library(kernel, args)
+    return backend_of(device_of(args).type).run_library(_library_kernel(path), args)

@@ -54,6 +54,8 @@ def why_not_shareable(array: np.ndarray) -> str | None:
     """Say what keeps a tensor from standing for this array's memory, if anything does."""
     if not array.dtype.isnative:
         return "given numpy array has byte order different from the native byte order"
+    if array.flags.c_contiguous and array.flags.aligned:
+        return None
     if any(step < 0 and size > 1 for size, step in zip(array.shape, array.strides, strict=True)):
         return "At least one stride in the given numpy array is negative"
     if not array.flags.aligned or any(step % array.itemsize for step in array.strides):
