@@ -54,6 +54,8 @@ void set_requires_grad(Tensor& tensor, PyObject* value) {
          box(tensor.dtype).get());
   if (value == Py_True && tensor.inference && !thread_state.inference_mode)
     fail("Setting requires_grad=True on inference tensor outside InferenceMode is not allowed.");
+  if (value == Py_True && tensor.storage->hollow)
+    call_method(tensor.extras->payload, "check_may_require_grad");
   if (std::exchange(tensor.wants_grad, value == Py_True) != tensor.wants_grad)
     tell("requires_grad_set", tensor, value);
 }

@@ -199,6 +199,14 @@ def frombuffer(
 
 
 @method
+def _all_members(self: Tensor) -> Tensor:
+    """Return the tensor, or under `vmap` its whole batch, for a check that Python branches on."""
+    while self._payload is not None:
+        self = self._payload.value
+    return self
+
+
+@method
 def numpy(self: Tensor, *, force: bool = False) -> Any:
     """Return an array that shares this tensor's memory; `force` detaches and moves it first."""
     if self.requires_grad and _core.get_grad_enabled() and not force:

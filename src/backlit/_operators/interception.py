@@ -37,3 +37,8 @@ def handlers() -> list[Handler]:
         handler, chain = chain
         found.append(handler)
     return found
+
+
+def is_under_vmap() -> bool:
+    """Say whether a `vmap` is running, under which a shared tensor cannot be filled with draws."""
+    return bool(_core.get_interceptors()) and any(hasattr(h, "randomness") for h in handlers())

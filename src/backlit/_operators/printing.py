@@ -202,6 +202,8 @@ def _is_parameter_class(kind: type) -> bool:
 
 def tensor_repr(tensor: Tensor) -> str:
     """The text that `repr` and `print` show for a tensor."""
+    if tensor._payload is not None:
+        return repr(tensor._payload)
     kind = type(tensor)
     plain = kind is Tensor or _is_parameter_class(kind)
     opening = "tensor(" if plain else f"{kind.__name__}("

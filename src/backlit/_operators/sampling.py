@@ -11,6 +11,7 @@ from .._table.random_definitions import integers_like, largest_whole, require
 from .._types import int64
 from .declare import Device, DType, Ints, MemoryFormat, Tensor, composite
 from .factories import finish, strides_like
+from .interception import is_under_vmap
 
 if TYPE_CHECKING:
     from .generator import Generator
@@ -208,9 +209,14 @@ def multinomial(
         f"cannot draw {num_samples} of {shape[-1]} categories without replacement",
     )
     weights = input.detach()
-    _check_weights(weights)
+    _check_weights(weights._all_members())
     if replacement and num_samples > 1:
         return _choices(weights, num_samples, generator=generator)
     # A race: each category arrives after an exponential wait, at the rate of its weight.
-    speeds = weights / _blank_like(weights, None, None, None).exponential_(generator=generator)
+    if is_under_vmap():
+        draws = _core.function("_uniform")(weights, 0.0, 1.0, generator=generator)
+        waits = -(-draws).log1p()
+    else:
+        waits = _blank_like(weights, None, None, None).exponential_(generator=generator)
+    speeds = weights / waits
     return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices

@@ -131,7 +131,7 @@ def _check_weights(name: str, weights: Tensor, count: int, whole: bool) -> None:
     if weights.is_floating_point() == whole or weights.is_complex():
         kind = "integral" if whole else "floating point"
         raise RuntimeError(f"cov(): expected {name} to have {kind} dtype but got {weights.dtype}")
-    if (weights < 0).any():
+    if (weights._all_members() < 0).any():
         raise RuntimeError(f"cov(): {name} cannot be negative")
 
 
@@ -159,7 +159,8 @@ def cov(
             _check_weights(name, given, rows.shape[1], name == "fweights")
             weights = weights * given
     total = weights.sum()
-    if weights.numel() and (fweights is not None or aweights is not None) and total == 0:
+    weighted = fweights is not None or aweights is not None
+    if weights.numel() and weighted and (total._all_members() == 0).any():
         raise RuntimeError("cov(): weights sum to zero, can't be normalized")
     lost = correction if aweights is None else (weights * aweights).sum() * correction / total
     freedom = total - lost

@@ -106,6 +106,11 @@ def backward(
     if grad_variables is not None and grad_tensors is not None:
         raise RuntimeError("pass `grad_tensors` or its old name `grad_variables`, but not both")
     outputs = _as_tuple(tensors)
+    if any(isinstance(output, Tensor) and output._payload is not None for output in outputs):
+        raise RuntimeError(
+            "backward() called inside a function transform, where there is no `.grad` to fill. Use "
+            "func.grad or func.vjp there, or call backward() on the transform's result."
+        )
     seeds = _seeds(outputs, grad_variables if grad_tensors is None else grad_tensors)
     targets = () if inputs is None else _as_tuple(inputs)
     if inputs is not None:
@@ -185,6 +190,7 @@ def _backward_method(
         and self.grad_fn
         and not self.ndim
         and self.is_floating_point()
+        and self._payload is None
     ):
         keep = create_graph if retain_graph is None else retain_graph
         _core.run_backward(

@@ -81,7 +81,7 @@ class _Evaluation:
     def _filled(self, position: int, grad: Tensor | None, input: Tensor, rows: Any) -> Tensor:
         if grad is None:
             self.refuse(f"What is differentiated is independent of input {position}")
-            return input.new_zeros((*rows, *input.shape))
+            return input.new_zeros((*rows, *input.shape), requires_grad=self.create_graph)
         if self.create_graph and not grad.requires_grad:
             self.refuse(f"The derivative is independent of input {position}")
         return grad

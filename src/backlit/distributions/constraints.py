@@ -238,12 +238,12 @@ def _is_lower_cholesky(value: Tensor) -> Tensor:
 
 def _is_positive_definite(value: Tensor) -> Tensor:
     passed = _is_symmetric(value)
-    return backlit.linalg.cholesky_ex(value).info == 0 if passed.all() else passed
+    return backlit.linalg.cholesky_ex(value).info == 0 if passed._all_members().all() else passed
 
 
 def _is_positive_semidefinite(value: Tensor) -> Tensor:
     passed = _is_symmetric(value)
-    return (backlit.linalg.eigvalsh(value) >= 0).all(-1) if passed.all() else passed
+    return (backlit.linalg.eigvalsh(value) >= 0).all(-1) if passed._all_members().all() else passed
 
 
 dependent = _Dependent()

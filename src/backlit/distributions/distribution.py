@@ -162,7 +162,7 @@ class Distribution:
         support = self.support
         if support is None:
             self._warn_unchecked("support")
-        elif not support.check(value).all():
+        elif not support.check(value)._all_members().all():
             raise ValueError(
                 f"Expected value argument of {self} to be within the support {support}, "
                 f"but found invalid values:\n{value}"
@@ -179,7 +179,7 @@ class Distribution:
             if derived or constraints.is_dependent(constraint):
                 continue
             value = getattr(self, name)
-            if not constraint.check(value).all():
+            if not constraint.check(value)._all_members().all():
                 raise ValueError(
                     f"Expected parameter {name} of {type(self).__name__}, of shape "
                     f"{tuple(value.shape)}, "

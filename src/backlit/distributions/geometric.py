@@ -21,7 +21,7 @@ class Geometric(BinaryOdds):
         validate_args: bool | None = None,
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        if self._validate_args and probs is not None and (self.probs == 0).any():
+        if self._validate_args and probs is not None and (self.probs._all_members() == 0).any():
             raise ValueError(
                 "Expected parameter probs of Geometric to be positive, but found invalid "
                 f"values:\n{self.probs}"

@@ -94,7 +94,7 @@ def _trials(p: BinaryOdds, q: BinaryOdds) -> Tensor:
 
 @register_kl(Binomial, Binomial)
 def _binomials(p: Binomial, q: Binomial) -> Tensor:
-    if (p.total_count < q.total_count).any():
+    if (p.total_count < q.total_count)._all_members().any():
         raise NotImplementedError(
             "KL(p || q) has no closed form where the Binomial q has more trials"
         )

@@ -115,7 +115,7 @@ class Frames:
             return sums[..., start:stop]
 
         coverage = overlap((weights * weights).expand(count, -1))
-        if (coverage.abs() < 1e-11).any():
+        if (coverage.abs() < 1e-11)._all_members().any():
             raise RuntimeError("istft: window overlap add min is 0: no window covers some samples")
         if stop <= total:
             return overlap(frames) / coverage

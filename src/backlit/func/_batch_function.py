@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._core import Tensor
 from ..autograd.function import Function, FunctionCtx
 from ._batch_level import BatchLevel, move_dim
-from ._trees import describe, flatten, spread, unflatten
+from ._trees import describe, flatten, map_tensors, spread, unflatten
 from ._wrappers import Args, current, require_setup_context
 
 
@@ -41,7 +41,7 @@ def apply_batched(
     """Handle `function.apply(*args)` at a level of `vmap`."""
     require_setup_context(function)
     has_rule = function.vmap is not Function.vmap
-    if has_rule == function.generate_vmap_rule:
+    if has_rule == bool(function.generate_vmap_rule):
         raise RuntimeError(
             f"You tried to vmap over {function.__name__}, but it "
             + (
@@ -53,11 +53,11 @@ def apply_batched(
         )
     values, in_dims = _unwrap(level, args)
     with level.stepped_aside():
-        if not has_rule:
-            out_dims: list[int | None] = []
-            result = _mapped(level, function, in_dims, out_dims).apply(*values)
-        elif all(dim is None for dim in in_dims):
+        if all(dim is None for dim in in_dims):
             return function.apply(*args)
+        if not has_rule:
+            result = _mapped(level, function, args).apply(*values)
+            out_dims = _all_batched(result)
         else:
             info = VmapInfo(level.size, level.randomness)
             answer = function.vmap(info, unflatten(flatten(args)[1], in_dims), *values)
@@ -94,55 +94,70 @@ def _as_tuple(result: Any) -> Args:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _mapped(
-    level: BatchLevel, function: type[Function], in_dims: list[int | None], out_dims: list[Any]
-) -> type[Function]:
+def _all_batched(tree: Any) -> list[int | None]:
+    return [0 if isinstance(leaf, Tensor) else None for leaf in flatten(tree)[0]]
+
+
+def _mapped(level: BatchLevel, function: type[Function], args: Args) -> type[Function]:
     """Return a `Function` for the level below, whose methods run `function`'s at this level.
 
-    Its `forward` fills in `out_dims`.
+    All its outputs are batched, so that each member has a gradient of its own for each.
     """
+    in_dims = _unwrap(level, args)[1]
+    inputs = [(arg.shape, level.batches(arg)) if isinstance(arg, Tensor) else None for arg in args]
+
+    def for_each_member(tensor: Tensor) -> Tensor:
+        tensor = current(tensor)
+        return level.front(tensor) if level.batches(tensor) else level.front(tensor).clone()
 
     def forward(*values: Any) -> Any:
-        args = _wrap(level, values, in_dims)
+        members = _wrap(level, values, in_dims)
         with level:
-            result = function.forward(*args)
-        result, out_dims[:] = _unwrap(level, result)
-        return result
+            result = function.forward(*members)
+            with level.stepped_aside():
+                return map_tensors(for_each_member, result)
 
     def setup_context(ctx: Any, values: Args, output: Any) -> None:
         member = ctx.member = _MemberContext()
-        member.needs_input_grad = ctx.needs_input_grad
-        args, output = _wrap(level, values, in_dims), _wrap(level, output, out_dims)
+        member.needs_input_grad, ctx.dims = ctx.needs_input_grad, {}
+        members, output = _wrap(level, values, in_dims), _wrap(level, output, _all_batched(output))
         with level:
-            function.setup_context(member, args, output)
-        ctx.materialize_grads, ctx.dims = member.materialize_grads, {}
-        for name in "to_save", "saved_for_forward", "dirty_tensors", "non_differentiable":
-            tensors, ctx.dims[name] = _unwrap(level, tuple(getattr(member, name)))
-            setattr(ctx, name, tensors)
-            setattr(member, name, ())
+            function.setup_context(member, members, output)
+            for name in "to_save", "saved_for_forward", "dirty_tensors", "non_differentiable":
+                tensors, ctx.dims[name] = _unwrap(level, tuple(getattr(member, name)))
+                setattr(ctx, name, tensors)
+                setattr(member, name, ())
+        ctx.materialize_grads = member.materialize_grads
 
-    def derive(ctx: Any, method: Any, saved: str, given: Args, dims: list[Any]) -> list[Any]:
+    def derive(ctx: Any, method: Any, saved: str, given: Args, dims: list[Any]) -> Args:
         ctx.member.saved_tensors = _wrap(level, tuple(ctx.saved_tensors), ctx.dims[saved])
         given = _wrap(level, given, dims)
         try:
             with level:
-                return list(map(current, _as_tuple(method(ctx.member, *given))))
+                results = _as_tuple(method(ctx.member, *given))
+                with level.stepped_aside():
+                    return map_tensors(for_each_member, results)
         finally:
             ctx.member.saved_tensors = ()
 
     def backward(ctx: Any, *grads: Any) -> Any:
         method = function.backward if function.vjp is Function.vjp else function.vjp
-        results = derive(ctx, method, "to_save", grads, out_dims)
-        # The engine sums over the batch for an input that all members share.
-        return tuple(level.front(r) if isinstance(r, Tensor) else r for r in results)
+        results = derive(ctx, method, "to_save", grads, _all_batched(grads))
+        return (*map(_summed_to, results, inputs), *results[len(inputs) :])
 
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        results = derive(ctx, function.jvp, "saved_for_forward", tangents, in_dims)
-        return tuple(
-            r if r is None or dim is None else level.front(r)
-            for r, dim in zip(results, out_dims, strict=True)
-        )
+        return derive(ctx, function.jvp, "saved_for_forward", tangents, in_dims)
 
     bodies: Args = forward, setup_context, backward, jvp
     methods = {body.__name__: staticmethod(body) for body in bodies}
     return type(f"Vmapped{function.__name__}", (Function,), {**methods, "generate_vmap_rule": True})
+
+
+def _summed_to(grads: Any, input: Any) -> Any:
+    """Undo each member's broadcasting, and add up the members for an input that they share."""
+    if input is None or not isinstance(grads, Tensor):
+        return grads
+    shape, is_batched = input
+    if added := tuple(range(1, grads.ndim - len(shape))):
+        grads = grads.sum(added)
+    return grads if is_batched else grads.sum(0)

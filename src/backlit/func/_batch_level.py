@@ -39,7 +39,7 @@ def _rule_for(op: Operator) -> Callable[..., Any]:
     if entry.batching:
         return _find_rule(entry.batching)
     if entry.axes is not None:
-        return _find_rule("generic.along_axes")
+        return _find_rule("generic.along_axes" if entry.axes else "generic.leading")
     if entry.forward:
         return _find_rule("generic.pointwise")
     return _find_rule("generic.broadcast") if entry.random else lambda *call: NotImplemented
@@ -51,6 +51,8 @@ class BatchLevel(Level):
     A rule, `rule(level, op, *args)`, sees the arguments as one member does, and returns results
     that have the batch in front. It may return `NotImplemented` for arguments that it cannot take.
     """
+
+    wrapper_name = "BatchedTensor"
 
     def __init__(self, size: int, randomness: str) -> None:
         self.size, self.randomness = size, randomness
@@ -89,9 +91,6 @@ class BatchLevel(Level):
             "vmap: a tensor that differs between members has no one value, so .item(), .tolist(), "
             ".numpy() and data-dependent control flow cannot use it. Choose with where() instead."
         )
-
-    def show(self, value: Tensor) -> str:
-        return f"BatchedTensor(bdim=0, value={value!r})"
 
     def _survey(self, args: Args) -> int:
         """Return 1 if an argument is batched, plus 2 if one is a dead level's wrapper."""

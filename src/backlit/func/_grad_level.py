@@ -23,6 +23,9 @@ class _Captured(Payload):
 class GradLevel(Level):
     """Wraps every result, so that this level's history stays apart from that of the values."""
 
+    wrapper_name = "GradTrackingTensor"
+    records = True
+
     def __enter__(self) -> Self:
         self._was_inference = _core.set_inference_mode(False)
         self._records_below = _core.set_grad_enabled(True)

@@ -24,6 +24,9 @@ class Level:
 
     # How many `with` blocks it is in. At none it is dead.
     entries = 0
+    # What its wrappers print as, and whether they go on the tape.
+    wrapper_name: str
+    records = False
 
     def __call__(self, op: Operator, args: Args) -> Any:
         raise NotImplementedError
@@ -67,10 +70,6 @@ class Level:
         """Return the tensor that has a wrapper's numbers, for `item()` and the like."""
         return value
 
-    def show(self, value: Tensor) -> str:
-        """Return the printed form of a wrapper."""
-        return repr(value)
-
 
 class Payload:
     """What a wrapper holds: its level, and the tensor that stands for it at the level below."""
@@ -83,6 +82,17 @@ class Payload:
     def host_copy(self) -> Tensor:
         """Return a tensor that is one step nearer to the numbers."""
         return self.level.readable(self.value)
+
+    def check_may_require_grad(self) -> None:
+        """Refuse a flag that would have no effect."""
+        if not self.level.records:
+            raise RuntimeError(
+                "You are attempting to call Tensor.requires_grad_() on a tensor batched by vmap. "
+                "Call it before vmap, or differentiate with func.grad."
+            )
+
+    def __repr__(self) -> str:
+        return f"{self.level.wrapper_name}(value={self.value!r})"
 
 
 def current(value: Any) -> Any:

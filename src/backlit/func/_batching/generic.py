@@ -92,7 +92,7 @@ def rows(level: BatchLevel, op: Operator, input: Tensor, *rest: Any) -> Any:
 def along_axes(level: BatchLevel, op: Operator, *args: Any) -> Any:
     """Shift the entry's `axes` past the batch. Where they mean all, they must leave it out."""
     entry, ndim = op.entry, args[0].ndim
-    if entry.axes and any(isinstance(arg, Tensor) and arg.ndim == 0 for arg in args):
+    if any(isinstance(arg, Tensor) and arg.ndim == 0 for arg in args):
         return _with_scalars(level, op, args)
     values, flattened = list(each_tensor(level.front, args)), False
     for name in entry.axes:
@@ -116,9 +116,14 @@ def _empty_means_all(entry: Any) -> bool:
     return "keepdim" in entry.names and entry.name not in ("any", "all")
 
 
+def try_on_zeros(op: Operator, args: Any) -> Any:
+    """Run an operator for one member of zeros, to learn its shapes or have it name a fault."""
+    return op(*each_tensor(lambda t: ops._new(None, t.shape, None, 0, t.dtype, t.device), args))
+
+
 def _with_scalars(level: BatchLevel, op: Operator, args: Any) -> Any:
-    """A 0-d tensor stands for one of one element. A trial on zeros says what shapes come of it."""
-    trial = op(*each_tensor(lambda t: ops._new(None, t.shape, None, 0, t.dtype, t.device), args))
+    """A 0-d tensor stands for one of one element, but the results keep their own shapes."""
+    trial = try_on_zeros(op, args)
     vectors = each_tensor(lambda t: t if t.ndim else level.wrap(level.aligned(t, 1)), args)
     result = along_axes(level, op, *vectors)
     if isinstance(result, Tensor):

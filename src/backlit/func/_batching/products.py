@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core import Operator, Tensor
 from .._batch_level import BatchLevel
-from .generic import fold, folded, unfold
+from .generic import fold, folded, try_on_zeros, unfold
 
 # How many dimensions each factor has.
 _RANKS = {"dot": (1, 1), "mv": (2, 1), "mm": (2, 2), "bmm": (3, 3)}
@@ -23,7 +23,7 @@ def _tall(batch: Tensor, shared: Tensor) -> Tensor:
 def product(level: BatchLevel, op: Operator, left: Tensor, right: Tensor) -> Tensor:
     ranks = left.ndim, right.ndim
     if ranks != _RANKS[op.name] or left.shape[-1] != right.shape[-min(right.ndim, 2)]:
-        return NotImplemented  # The operator then names the fault, for one member.
+        try_on_zeros(op, (left, right))
     a, b = (level.front(factor) if level.batches(factor) else factor for factor in (left, right))
     a, b = a.unsqueeze(-2) if ranks[0] == 1 else a, b.unsqueeze(-1) if ranks[1] == 1 else b
     if b.ndim < a.ndim:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import backlit
 from backlit import Tensor
+from backlit._operators.interception import is_under_vmap
 
 __all__ = [
     "alpha_dropout",
@@ -41,7 +42,7 @@ def _drop(
         kept = backlit.empty_like(input)
     else:
         kept = input.new_empty(input.shape[:drawn_dims] + (1,) * (input.ndim - drawn_dims))
-    kept.bernoulli_(1 - p)
+    kept = kept.bernoulli(1 - p) if is_under_vmap() else kept.bernoulli_(1 - p)
     if not alpha:
         return multiply(kept.div_(1 - p))
     # Dropped units go to SELU's floor; the scale and shift then restore the mean and variance.

@@ -150,7 +150,8 @@ def binary_cross_entropy(
     """The cross entropy of yes-or-no probabilities. Logarithms are held above -100."""
     _require_same_shape(input, target)
     reduction = resolve(size_average, reduce, reduction)
-    for name, values in (("input", input.detach()), ("target", target.detach())):
+    for name, given in (("input", input), ("target", target)):
+        values = given._all_members().detach()
         if not ((values >= 0) & (values <= 1)).all():
             raise RuntimeError(
                 f"all elements of {name} should be between 0 and 1, but they run from "

@@ -154,8 +154,9 @@ def gaussian_nll_loss(
         n not in (1, m) for n, m in zip(var.shape, input.shape, strict=True)
     ):
         raise ValueError(f"var is of incorrect size: {list(var.shape)} for {list(input.shape)}")
-    if (var < 0).any():
-        raise ValueError(f"var has negative entry/entries, down to {float(var.detach().min())}")
+    if (var._all_members() < 0).any():
+        least = float(var._all_members().detach().min())
+        raise ValueError(f"var has negative entry/entries, down to {least}")
     var = var + (eps - var.detach()).clamp(min=0)  # a floor that lets the gradient through
     terms = 0.5 * (var.log() + (input - target) ** 2 / var)
     return reduced(terms + 0.5 * math.log(2 * math.pi) if full else terms, reduction)
