@@ -22,7 +22,8 @@ Ref normal_item(PyObject* item) {
   }
   const Tensor& tensor = as_tensor(item);
   const bool is_integer = tensor.ndim() == 0 && !is_mask(item) && !is_differentiable(tensor.dtype);
-  return is_integer && !tensor.storage->hollow ? item_of(tensor) : Ref(item);
+  if (!is_integer || (tensor.storage->hollow && hook("is_batched", tensor) == Py_True)) return item;
+  return item_of(tensor);
 }
 
 // An index, split into the view that its basic part gives and the tensors that index that.

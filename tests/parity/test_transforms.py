@@ -196,6 +196,30 @@ def grad_modes(lib):
 
 
 @program
+def under_inference_mode(lib):
+    with lib.inference_mode():
+        x = values(lib, 3)
+        return lib.func.jacfwd(lib.sin)(x), lib.func.grad(lambda y: (y * x).sin().sum())(x)
+
+
+@program
+def scalar_tensors_as_bounds_and_indices(lib):
+    x, bound = values(lib, 5), values(lib)
+
+    def fill(x):
+        grid = lib.zeros(2, 2, dtype=x.dtype)
+        for i in lib.arange(2):
+            grid[i][0] = x[i]
+        return grid.square().sum()
+
+    return (
+        lib.vmap(lambda least: x.clamp(min=least))(x),
+        lib.func.jvp(lambda most: x.clamp(max=most), (bound,), (bound,)),
+        lib.func.grad(fill)(x),
+    )
+
+
+@program
 def variables_of_two_levels_stay_apart(lib):
     grad, jvp, x = lib.func.grad, lib.func.jvp, values(lib)
     one = lib.ones_like(x)

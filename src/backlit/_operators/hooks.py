@@ -19,7 +19,7 @@ _HOMES = {
     "_operators.user_code": "is_user_code",
     "autograd._edits": "copy_with_window",
     "autograd._hooks": "history_replaced",
-    "func._wrappers": "current run_on_wrappers",
+    "func._wrappers": "current is_batched is_just_a_number run_on_wrappers",
     "_fusion.refusals": "check_may_record check_may_repeat is_own_check refuse_replaced_state "
     "refuse_reading_while_recording refuse_while_recording replay_diverged",
     "_diagnosis.finding": "describe_at",

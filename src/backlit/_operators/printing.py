@@ -9,6 +9,7 @@ from typing import Any
 
 from .._core import Tensor, get_default_dtype
 from .._types import bool_, int64
+from .interception import handlers
 
 
 @dataclass
@@ -214,6 +215,9 @@ def tensor_repr(tensor: Tensor) -> str:
     else:
         values = _values_text(tensor.detach(), len(opening))
     notes = [*_data_notes(tensor), *_autograd_notes(tensor)]
+    for handler in handlers():
+        if hasattr(handler, "tangent_of") and (tangent := handler.tangent_of(tensor)) is not None:
+            notes.append(f"tangent={tangent}")
     text = _with_notes(opening + values, notes, len(opening))
     parameter = getattr(tensor, "_is_param", False) or any(map(_is_parameter_class, kind.__mro__))
     return f"Parameter({text})" if parameter and not plain else text

@@ -19,7 +19,8 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __format__(self: Tensor, spec: str) -> str:
-    if self.ndim == 0 and self.device.type != "meta" and (spec or type(self) is Tensor):
+    plain = type(self) is Tensor and self._payload is None
+    if self.ndim == 0 and self.device.type != "meta" and (spec or plain):
         return format(self.item(), spec)
     return object.__format__(self, spec)
 

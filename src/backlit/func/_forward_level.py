@@ -52,7 +52,7 @@ class ForwardLevel(Level):
                 "not supported. Nest func.jvp for higher orders."
             )
         with self.stepped_aside():
-            dual = ops._alias(primal)
+            dual = primal.view(primal.shape)
             self._store.attach(dual, fit(current(tangent), dual))
         return dual
 

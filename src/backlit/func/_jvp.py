@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core import Tensor
 from .._table.expression import ops
+from ..autograd.grad_mode import inference_mode, is_grad_enabled, set_grad_enabled
 from ._arguments import Transformed, split_aux, tensors_of
 from ._forward_level import ForwardLevel
 from ._trees import describe, flatten, unflatten
@@ -32,8 +33,9 @@ def jvp(
             "jvp: Expected primals and tangents to have the same python structure, but got "
             f"{describe(structure)} and {describe(given)}"
         )
-    directions = tensors_of("jvp", "tangents", tangents)[0]
-    with ForwardLevel() as level:
+    directions, records = tensors_of("jvp", "tangents", tangents)[0], is_grad_enabled()
+    # Inference mode would drop the tangents.
+    with inference_mode(False), set_grad_enabled(records), ForwardLevel() as level:
         duals = list(map(level.make_dual, inputs, directions))
         output, aux = split_aux("jvp", func(*unflatten(structure, duals)), has_aux)
         outputs, structure = tensors_of("jvp", "the output of f", output)

@@ -9,6 +9,7 @@ from .._core import Tensor
 from .._table.expression import ops
 from .._table.strided import Geometry
 from ..autograd._edits import lay_out, window_on
+from ._wrappers import layers_of
 
 
 def geometry_of(tensor: Tensor) -> Geometry:
@@ -31,11 +32,7 @@ class _Record:
 
 
 def _levels_of(tensor: Tensor) -> list[Any]:
-    levels = []
-    while held := tensor._payload:
-        levels.append(held.level)
-        tensor = held.value
-    return levels
+    return [layer._payload.level for layer in layers_of(tensor)[:-1]]
 
 
 class TangentStore:

@@ -104,6 +104,28 @@ def current(value: Any) -> Any:
     return value
 
 
+def layers_of(tensor: Tensor) -> list[Tensor]:
+    """Return a tensor, and what stands for it at each level below."""
+    layers = [tensor]
+    while held := layers[-1]._payload:
+        layers.append(held.value)
+    return layers
+
+
+def is_batched(tensor: Tensor) -> bool:
+    """Say whether some `vmap` hides a dimension of a tensor."""
+    return layers_of(tensor)[-1].ndim != tensor.ndim
+
+
+def is_just_a_number(scalar: Tensor) -> bool:
+    """Say whether a 0-d tensor has neither a batch nor a derivative, at any level."""
+    layers = layers_of(scalar)
+    records = [record for layer in layers for record in (layer._tangents or {}).values()]
+    return not any(layer.ndim or layer.requires_grad for layer in layers) and all(
+        record.tangent is None for record in records
+    )
+
+
 def run_on_wrappers(op: Operator, args: Args) -> Any:
     """Run a call on wrappers that no handler took, which must have outlived their levels."""
     plain = current(args)

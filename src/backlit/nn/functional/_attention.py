@@ -63,9 +63,8 @@ def _is_decoding(query: Tensor, key: Tensor, gqa: bool) -> bool:
 
 def _is_constant(mask: Tensor) -> bool:
     """Whether no derivative by it can be wanted. A transform's wrapper may hide that one is."""
-    if not mask.is_floating_point():
-        return True
-    return not (mask.requires_grad or mask._tangents) and mask._payload is None
+    transformed = mask._tangents or mask._payload
+    return not (mask.requires_grad or (transformed and mask.is_floating_point()))
 
 
 def scaled_dot_product_attention(
