@@ -43,7 +43,7 @@ set(options -fwrapv -fno-math-errno -Wall -Wno-invalid-offsetof -Wno-psabi)
 nanobind_add_module(_core NOMINSIZE NOSTRIP ${core} ${generated_rules})
 add_dependencies(_core generate)
 target_include_directories(_core PRIVATE csrc)
-target_compile_options(_core PRIVATE ${options} -O2 -fno-strict-aliasing)
+target_compile_options(_core PRIVATE ${options} -O2 -fno-strict-aliasing -fno-plt)
 target_link_libraries(_core PRIVATE Threads::Threads)
 set_source_files_properties(${scalar_kernels} ${generated_rules} PROPERTIES COMPILE_OPTIONS -O3)
 

@@ -84,10 +84,13 @@ bool Pass::will_reach(const Node& node) const {
 
 Needed Pass::needed_by(const Node& node) const {
   const uint32_t index = plan_.find(&node);
-  if (index == Task::kNone) return node.connected();
+  return index == Task::kNone ? node.connected() : needed_by(plan_.tasks[index]);
+}
+
+Needed Pass::needed_by(const Task& task) const {
   Needed needed;
-  const uint32_t* targets = plan_.targets.data() + plan_.tasks[index].first_target;
-  for (int i = 0; i < node.edges.size(); ++i) needed.push_back(targets[i] != Task::kNone);
+  const uint32_t* targets = plan_.targets.data() + task.first_target;
+  for (int i = 0; i < task.node->edges.size(); ++i) needed.push_back(targets[i] != Task::kNone);
   return needed;
 }
 
@@ -125,14 +128,15 @@ bool Pass::add_in_place(const Task& task, Gradients& grads) {
   return true;
 }
 
-Gradients Pass::evaluate(Node& node, Gradients& grads) {
+Gradients Pass::evaluate(const Task& task, Gradients& grads) {
+  Node& node = *task.node;
   const Ref hooks = node.hooks;
   if (hooks) grads = unbox_gradients(call_method(hooks, "before", grads), grads.size());
   const Ref seen = hooks ? box(grads) : nullptr;
   Gradients results = thread_state.supervisor
                           ? unbox_gradients(call_python(Ref(thread_state.supervisor), node, grads),
                                             node.edges.size())
-                          : node.apply(grads, needed_by(node));
+                          : node.apply(grads, needed_by(task));
   if (!hooks) return results;
   for (int i = 0; i < results.size(); ++i)
     if (const Edge& edge = node.edges[i]; results[i] && edge.node)
@@ -153,7 +157,7 @@ void Pass::run_task(uint32_t index) {
   if (observed() && node.kind == Node::Kind::accumulator && grads[0]) [[unlikely]]
     observe_fill(as_tensor(node.subject), *grads[0]);
   Gradients results =
-      add_in_place(task, grads) ? Gradients(node.edges.size()) : evaluate(node, grads);
+      add_in_place(task, grads) ? Gradients(node.edges.size()) : evaluate(task, grads);
   if (observed()) [[unlikely]]
     observe_node(node, grads, results);
   grads.clear();

@@ -32,7 +32,8 @@ class Pass {
 
  private:
   void run_task(uint32_t index);
-  Gradients evaluate(Node& node, Gradients& grads);
+  Needed needed_by(const Task& task) const;
+  Gradients evaluate(const Task& task, Gradients& grads);
   bool add_in_place(const Task& task, Gradients& grads);
   void deliver(const Node* from, int position, const Edge& edge, uint32_t target, TensorRef grad);
   void make_ready(uint32_t index);

@@ -3,6 +3,7 @@
 #include "autograd/observer.h"
 #include "autograd/rules.h"
 #include "dispatch/call.h"
+#include "dispatch/plain_pointwise.h"
 #include "dispatch/thread_state.h"
 #include "fusion/launch.h"
 #include "support/error.h"
@@ -51,6 +52,8 @@ Ref as_fresh_results(Ref result) {
 }
 
 Ref run_kernel(const Operator& op, Args args, bool off_host) {
+  if (op.formula && !off_host && !thread_state.trace)
+    if (Ref out = run_plain_pointwise(op, args)) return out;
   if (op.functional && !op.kernel.in_place) [[unlikely]] {
     const NoGrad no_grad;
     return hook("write_in_place", op, args[0], run_kernel(*op.functional, args, off_host));

@@ -6,9 +6,6 @@
 namespace backlit {
 namespace {
 
-// Up to here one thread is fastest.
-constexpr int64_t kMostOnOneThread = 32768;
-
 // The step of `tensor` along the dimension that is `from_end` from the last, when broadcast.
 int64_t step_along(const Tensor& tensor, int from_end) {
   const int dim = tensor.ndim() - 1 - from_end;

@@ -35,6 +35,9 @@ inline char* repeat_element(char* buffer, const char* element, int64_t size) {
   return buffer;
 }
 
+// Up to this many elements, one thread is fastest.
+constexpr int64_t kMostOnOneThread = 32768;
+
 // The most that one operand of a tile may hold, in the loop's type.
 constexpr int64_t kTileBytes = 8192;
 

@@ -1,6 +1,6 @@
 // Making tensors from outside memory, and changing the memory of existing ones.
 #include "autograd/history.h"
-#include "kernels/memory.h"
+#include "support/memory.h"
 #include "operators/layout.h"
 #include "python/bindings.h"
 #include "python/slots.h"

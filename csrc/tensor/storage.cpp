@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "dispatch/thread_state.h"
-#include "kernels/memory.h"
+#include "support/memory.h"
 #include "support/box.h"
 #include "support/error.h"
 

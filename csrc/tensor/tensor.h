@@ -94,7 +94,12 @@ struct Tensor : PyObject, TensorFields {
   TensorExtras& ensure_extras();
 };
 
-inline bool is_tensor(PyObject* object) { return PyObject_TypeCheck(object, tensor_type); }
+inline bool is_tensor(PyObject* object) {
+  // Numbers, tuples and None have static types, which cannot derive from Tensor.
+  PyTypeObject* type = Py_TYPE(object);
+  return type == tensor_type ||
+         (type->tp_flags & Py_TPFLAGS_HEAPTYPE && PyType_IsSubtype(type, tensor_type));
+}
 inline Tensor& as_tensor(PyObject* object) { return *static_cast<Tensor*>(object); }
 
 // These make tensors with undefined values, and no history. They need the GIL.

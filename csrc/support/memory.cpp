@@ -1,4 +1,4 @@
-#include "kernels/memory.h"
+#include "support/memory.h"
 
 #include <algorithm>
 #include <bit>
