@@ -62,6 +62,11 @@ def compute_elsewhere(op: _core.Operator, args: tuple[Any, ...], out: Any) -> No
     backend_of(device_of((out, args)).type).compute(op, args, out)
 
 
+def compute_group(where: device, count: int, steps: Any) -> None:
+    """Run a fused group of pointwise operators on a device."""
+    backend_of(where.type).compute_group(where, count, steps)
+
+
 def host_copy(tensor: Tensor) -> Tensor:
     """Return a tensor on the host with the values of one that is not, or of a wrapper."""
     if tensor._payload is not None:

@@ -13,10 +13,20 @@ from ..backends import device_of, tensors_in
 from . import copies, faults, indexing, memory, pointwise, reductions, sampling, updates
 from .arrays import as_array, from_array
 from .context import canonical, cupyx, on, xp
+from .groups import compute_group
 from .memory import allocate, reporting_shortage
 from .mixing import check_devices
 
-__all__ = ["allocate", "canonical", "compute", "faults", "host_copy", "memory", "run_library"]
+__all__ = [
+    "allocate",
+    "canonical",
+    "compute",
+    "compute_group",
+    "faults",
+    "host_copy",
+    "memory",
+    "run_library",
+]
 
 # By the name of the native kernel that each stands in for. All others run their definition.
 KERNELS: dict[str, Callable[..., None]] = {
