@@ -1,9 +1,10 @@
 """The shape, indexing and product composites, against NumPy, finite differences and loops."""
 
+import itertools
 
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import linalg, signal
 
 import backlit
 from backlit._operators.einsum import _Planner
@@ -77,7 +78,8 @@ PAIRS = {
 def function_of(call, lib=backlit):
     fixed = {"rows": ROWS, "index": INDEX, "mask": MASK}
     names = {name: lib.asarray(value) for name, value in fixed.items()}
-    return eval(f"lambda x, y: {call}", {**globals(), **names, "lib": lib})
+    modules = {"lib": lib, "itertools": itertools, "linalg": linalg}
+    return eval(f"lambda x, y: {call}", {**globals(), **modules, **names})
 
 
 @pytest.mark.parametrize("call", PAIRS)
