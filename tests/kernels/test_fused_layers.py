@@ -180,3 +180,24 @@ def test_enormous_dilation_is_refused():
     images, weight = backlit.ones(1, 1, 1, 1, 1), backlit.ones(1, 1, 3, 3, 3)
     with pytest.raises((MemoryError, RuntimeError)):
         backlit.nn.functional.conv3d(images, weight, padding=2**30, dilation=2**30)
+
+
+@pytest.mark.parametrize("groups", [1, 16], ids=["winograd", "depthwise"])
+def test_an_infinity_reaches_only_the_sums_that_hold_it(groups):
+    images, weight = normal(2, 16, 16, 16).float(), normal(16, 16 // groups, 3, 3).float()
+    images[0, 3, 0, 15] = math.inf
+    out = backlit.nn.functional.conv2d(images, weight.requires_grad_(), padding=1, groups=groups)
+    out.sum().backward()
+    for found in out, weight.grad:
+        assert not found.isnan().any() and found.isinf().sum() == 4 * 16 // groups
+
+
+def test_gelu_is_accurate_in_both_tails():
+    x = backlit.linspace(-12, 12, 4001, requires_grad=True)
+    exact = x.detach().double().requires_grad_()
+    found, expected = backlit.nn.functional.gelu(x), exact * (-exact / math.sqrt(2)).erfc() / 2
+    (found.sum() + expected.sum()).backward()
+    np.testing.assert_allclose(found.detach().numpy(), expected.detach().numpy(), rtol=2e-5)
+    np.testing.assert_allclose(x.grad.numpy(), exact.grad.numpy(), rtol=0, atol=4e-7)
+    ends = backlit.nn.functional.gelu(backlit.tensor([-1e30, 1e30, math.inf, math.nan]))
+    np.testing.assert_array_equal(ends.numpy(), np.float32([0, 1e30, math.inf, math.nan]))

@@ -8,7 +8,7 @@
 
 #include "kernels/scratch.h"
 #include "kernels/thread_pool.h"
-#include "kernels/vector/math.h"
+#include "kernels/vector/exponential.h"
 #include "kernels/vector/product_tiles.h"
 
 namespace backlit::BACKLIT_LEVEL {
@@ -20,8 +20,41 @@ constexpr int64_t block_keys = 16 * tile_rows;
 // Multiply-adds that make it worth waking a thread.
 constexpr int64_t work_per_thread = 1 << 16;
 
+// exp(x) for x <= 0, with no branch for the -inf of a hidden key. Subnormal weights count as zero.
 template <class T>
-constexpr T infinity = __builtin_inf();
+BACKLIT_INLINE Vec<T> weight_of(Vec<T> x) {
+  return where(x < -exp_normal<T>, Vec<T>{}, Exponential<T>::of(x).value());
+}
+
+// A head's rows are short and far apart, so the processor does not foresee them. The softmax's
+// loop, which leaves memory idle, asks for those of the next head one at a time.
+template <class T>
+class Lookahead {
+ public:
+  void clear() { count_ = row_ = 0; }
+  template <class U>
+  void add(Matrix<U> matrix, int64_t rows, int64_t length) {
+    if (matrix.column_stride == 1 && rows) {
+      parts_[count_++] = {matrix.data, matrix.row_stride, rows, length};
+    }
+  }
+  BACKLIT_INLINE void advance() {
+    if (!count_) return;
+    const Part& part = parts_[count_ - 1];
+    for (int64_t j = 0; j < part.length; j += line_length<T>) {
+      __builtin_prefetch(part.data + row_ * part.stride + j, 0, 2);
+    }
+    if (++row_ == part.rows) row_ = 0, --count_;
+  }
+
+ private:
+  struct Part {
+    const T* data;
+    int64_t stride, rows, length;
+  };
+  Part parts_[8];
+  int count_ = 0, row_ = 0;
+};
 
 // Rows of one element for each query of a block.
 template <class T>
@@ -48,8 +81,10 @@ struct Block : Scratch<T> {
 template <class T>
 struct Scorer {
   const Attention<T>& of;
+  const AttentionGrads<T>* grads = nullptr;
   Scratch<T> keys{of.keys * of.features}, values{of.keys * of.value_features};
   Block<T> queries{of.features}, scores{block_keys};
+  mutable Lookahead<T> lookahead{};
   int64_t item = -1, key_head = -1, head = 0, first = 0, count = 0;
 
   Matrix<const T> keys_from(int64_t key) const { return {keys + key * of.features, of.features}; }
@@ -60,7 +95,25 @@ struct Scorer {
   int64_t visible_keys() const { return of.is_causal ? smaller(of.keys, first + count) : of.keys; }
   T* log_sum_exp() const { return of.log_sum_exp + (item * of.heads + head) * of.queries + first; }
 
+  // The last to be added is fetched first.
+  void look_ahead_to(int64_t index) {
+    const int64_t i = index / of.heads, h = index % of.heads, k = h / (of.heads / of.key_heads);
+    lookahead.clear();
+    if (i == of.batch) return;
+    if (grads) {
+      lookahead.add(grads->key.from(i, k, 0), of.keys, of.features);
+      lookahead.add(grads->value.from(i, k, 0), of.keys, of.value_features);
+      lookahead.add(grads->query.from(i, h, 0), of.queries, of.features);
+      lookahead.add(grads->out.from(i, h, 0), of.queries, of.value_features);
+    }
+    lookahead.add(of.out.from(i, h, 0), of.queries, of.value_features);
+    lookahead.add(of.query.from(i, h, 0), of.queries, of.features);
+    lookahead.add(of.value.from(i, k, 0), of.keys, of.value_features);
+    lookahead.add(of.key.from(i, k, 0), of.keys, of.features);
+  }
+
   void move_to(int64_t new_item, int64_t new_head, int64_t first_query) {
+    if (new_item != item || new_head != head) look_ahead_to(new_item * of.heads + new_head + 1);
     const int64_t new_key_head = new_head / (of.heads / of.key_heads);
     if (new_item != item || new_key_head != key_head) {
       item = new_item, key_head = new_key_head;
@@ -118,11 +171,12 @@ void attend_block(const Scorer<T>& scorer) {
         const Vec<T> score = load(scores.at(j, q));
         peak = peak > score ? peak : score;
       }
-      const Vec<T> shift = shift_for<T>(peak), fade = exp(peaks[v] - shift);
+      const Vec<T> shift = shift_for<T>(peak), fade = weight_of<T>(peaks[v] - shift);
       for (int64_t j = 0; j < length; ++j) {
-        const Vec<T> weight = exp(load(scores.at(j, q)) - shift);
+        const Vec<T> weight = weight_of<T>(load(scores.at(j, q)) - shift);
         store(scores.at(j, q), weight);
         total += weight;
+        scorer.lookahead.advance();
       }
       peaks[v] = peak;
       totals[v] = fma(totals[v], fade, total);
@@ -143,9 +197,9 @@ void attend_block(const Scorer<T>& scorer) {
 
 // Writes the block's share of the query's gradient, and adds to those of the keys and values.
 template <class T>
-void differentiate_block(const Scorer<T>& scorer, const AttentionGrads<T>& grads, T* keys_grad,
-                         T* values_grad) {
+void differentiate_block(const Scorer<T>& scorer, T* keys_grad, T* values_grad) {
   const Attention<T>& of = scorer.of;
+  const AttentionGrads<T>& grads = *scorer.grads;
   const int64_t count = scorer.count, features = of.features, value_features = of.value_features;
   const auto here = [&](auto& heads) { return heads.from(scorer.item, scorer.head, scorer.first); };
   const Block<T>& weights = scorer.scores;
@@ -175,9 +229,10 @@ void differentiate_block(const Scorer<T>& scorer, const AttentionGrads<T>& grads
     for (int64_t q = 0, v = 0; q < count; q += lanes<T>, ++v) {
       const Vec<T> shift = load_up_to(scorer.log_sum_exp() + q, count - q);
       for (int64_t j = 0; j < length; ++j) {
-        const Vec<T> weight = exp(load(weights.at(j, q)) - shift);
+        const Vec<T> weight = weight_of<T>(load(weights.at(j, q)) - shift);
         store(weights.at(j, q), weight);
         store(scores_grad.at(j, q), weight * (load(scores_grad.at(j, q)) - means[v]));
+        scorer.lookahead.advance();
       }
     }
     const Destination<T> to_values{values_grad + key * value_features, value_features};
@@ -214,7 +269,7 @@ void attend_backward(const Attention<T>& of, const AttentionGrads<T>& grads) {
   parallel_for(of.batch * of.key_heads, grain, [&](int64_t begin, int64_t end) {
     const int64_t served = of.heads / of.key_heads,
                   size = of.keys * (of.features + of.value_features);
-    Scorer<T> scorer{of};
+    Scorer<T> scorer{of, &grads};
     Scratch<T> keys_grad(size);
     T* values_grad = keys_grad + of.keys * of.features;
     for (int64_t i = begin; i < end; ++i) {
@@ -223,7 +278,7 @@ void attend_backward(const Attention<T>& of, const AttentionGrads<T>& grads) {
       for (int64_t head = key_head * served; head < (key_head + 1) * served; ++head) {
         for (int64_t first = 0; first < of.queries; first += block_queries<T>) {
           scorer.move_to(item, head, first);
-          differentiate_block<T>(scorer, grads, keys_grad, values_grad);
+          differentiate_block<T>(scorer, keys_grad, values_grad);
         }
       }
       copy_matrix<T>(of.keys, of.features, {keys_grad, of.features},

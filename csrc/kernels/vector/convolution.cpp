@@ -92,8 +92,9 @@ void correlate(const Convolution& how, const Volume<const T>& images,
     if (size == 0) return;
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (suits_winograd(how, filters.sizes, out.sizes)) {
-      return correlate_by_winograd(how, images, filters, bias, out);
+    if (suits_winograd(how, filters.sizes, out.sizes) &&
+        correlate_by_winograd(how, images, filters, bias, out)) {
+      return;
     }
   }
   const Unfolding cut(how, out.sizes, filters.sizes);
@@ -183,6 +184,38 @@ void add_box_by_sliding(const Unfolding& cut, const Box& box, const T* patch,
   }
 }
 
+template <class T>
+bool all_finite(const T* values, int64_t count) {
+  Mask<T> spoiled = {};
+  for (int64_t i = 0; i < count; i += lanes<T>) {
+    const Vec<T> x = load_up_to(values + i, count - i);
+    spoiled |= x - x != 0;
+  }
+  return !any(spoiled);
+}
+
+template <class T>
+void sum_boxes(const Unfolding& cut, int64_t groups, const Volume<const T>& images,
+               const Volume<const T>& grad, const Volume<T>& filters_grad,
+               decltype(add_box_by_tiles<T>) add_box) {
+  const auto sum_block = [&](const FilterBlock& block, Matrix<T> to) {
+    const int64_t k = block.channels * cut.taps;
+    const Patch<T> patch(block.channels * cut.plane);
+    Scratch<T> sums(k * block.filters);
+    std::memset(sums, 0, k * block.filters * sizeof(T));
+    for (int64_t b = block.first_box; b < block.end_box; ++b) {
+      const Box box = cut.box(b);
+      fill_patch<T>(cut, box, images, block.first_channel, block.channels, patch);
+      add_box(cut, box, patch, grad, block.first_filter, block.filters, k, sums);
+    }
+    copy_matrix<T>(k, block.filters, {sums, block.filters}, to);
+  };
+  sum_filter_blocks(cut, groups, filters_grad,
+                    even_step(filters_grad.sizes[1], divide_up(block_depth + 32, cut.taps), 1),
+                    even_step(filters_grad.sizes[0] / groups, 512 / sizeof(T), tile_columns<T>),
+                    sum_block);
+}
+
 }  // namespace
 
 template <class T>
@@ -233,29 +266,19 @@ void convolve_filters_grad(const Convolution& how, Volume<const T> images, Volum
     std::memset(filters_grad.data, 0, total * sizeof(T));
     return;
   }
+  // Both short cuts turn an infinity into stray NaNs, so only their finite results count.
+  const Unfolding cut(how, grad.sizes, sizes);
   if constexpr (std::is_same_v<T, float>) {
     if (suits_winograd(how, sizes, grad.sizes)) {
-      return filters_grad_by_winograd(how, images, grad, filters_grad);
+      filters_grad_by_winograd(how, images, grad, filters_grad);
+      if (all_finite(filters_grad.data, total)) return;
     }
   }
-  const Unfolding cut(how, grad.sizes, sizes);
-  const int64_t n = sizes[0] / how.groups;
-  const auto add_box = cut.suits_sliding<T>(n) ? add_box_by_sliding<T> : add_box_by_tiles<T>;
-  const auto sum_block = [&](const FilterBlock& block, Matrix<T> to) {
-    const int64_t k = block.channels * cut.taps;
-    const Patch<T> patch(block.channels * cut.plane);
-    Scratch<T> sums(k * block.filters);
-    std::memset(sums, 0, k * block.filters * sizeof(T));
-    for (int64_t b = block.first_box; b < block.end_box; ++b) {
-      const Box box = cut.box(b);
-      fill_patch<T>(cut, box, images, block.first_channel, block.channels, patch);
-      add_box(cut, box, patch, grad, block.first_filter, block.filters, k, sums);
-    }
-    copy_matrix<T>(k, block.filters, {sums, block.filters}, to);
-  };
-  sum_filter_blocks(cut, how.groups, filters_grad,
-                    even_step(sizes[1], divide_up(block_depth + 32, cut.taps), 1),
-                    even_step(n, 512 / sizeof(T), tile_columns<T>), sum_block);
+  if (cut.suits_sliding<T>(sizes[0] / how.groups)) {
+    sum_boxes(cut, how.groups, images, grad, filters_grad, add_box_by_sliding<T>);
+    if (all_finite(filters_grad.data, total)) return;
+  }
+  sum_boxes(cut, how.groups, images, grad, filters_grad, add_box_by_tiles<T>);
 }
 
 #define BACKLIT_INSTANTIATE(T)                                                              \

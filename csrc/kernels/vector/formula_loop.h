@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "kernels/loop.h"
-#include "kernels/vector/math.h"
+#include "kernels/vector/normal.h"
 
 namespace backlit::BACKLIT_LEVEL {
 

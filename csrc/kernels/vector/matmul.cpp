@@ -117,7 +117,7 @@ void multiply_packing_left(int64_t m, int64_t n, int64_t k, Matrix<const T> a, P
     const int64_t rows = smaller(group_rows, m - row), whole = rows - rows % tile_rows;
     for (int64_t j = 0; j < k; ++j) {
       const T* source = &a(row, j);
-      for (int64_t i = 0; i < rows; i += 64 / sizeof(T)) {
+      for (int64_t i = 0; i < rows; i += line_length<T>) {
         __builtin_prefetch(source + 8 * a.column_stride + i);
       }
       for (int64_t i = 0; i < whole; i += tile_rows) {

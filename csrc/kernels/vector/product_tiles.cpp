@@ -37,6 +37,10 @@ template <class T, int Rows, int Vectors, class Left>
     left[i] = row_start(a, row + i);
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) sums[i][v] = Vec<T>{};
+    // Short sums would otherwise wait for the lines that they are stored to.
+    for (int v = 0; v < Vectors * lanes<T>; v += line_length<T>) {
+      __builtin_prefetch(to.out + (row + i) * to.out_stride + column + v);
+    }
   }
 #pragma GCC unroll 2
   for (int64_t j = 0; j < k; ++j, b += b_stride) {
@@ -84,6 +88,15 @@ constexpr auto tile_of_size(int rows, int vectors, std::integer_sequence<int, I.
   return tiles[(rows - 1) * tile_vectors + vectors - 1];
 }
 
+// Asks for one cache line of each row of the strip that starts at `row`.
+template <class T>
+void prefetch_strip(const Matrix<const T>& a, int64_t row, int64_t j) {
+  if (a.column_stride != 1) return;
+  for (int i = 0; i < tile_rows; ++i) __builtin_prefetch(&a(row + i, j), 0, 2);
+}
+template <class T>
+void prefetch_strip(const Gathered<T>&, int64_t, int64_t) {}
+
 // A strip of a's rows stays in the first-level cache while b streams past it.
 template <class T, class Left>
 void multiply_strips(int64_t m, int64_t n, int64_t k, const Left& a, Panels<T> b,
@@ -96,7 +109,11 @@ void multiply_strips(int64_t m, int64_t n, int64_t k, const Left& a, Panels<T> b
     rows = left <= tile_rows ? left : left < 2 * tile_rows ? (left + 1) / 2 : tile_rows;
     const auto full = tile_of_size<T, Left>(rows, tile_vectors, sizes);
     const T* panel = b.data;
+    int64_t fetched = left > tile_rows && k >= 4 * line_length<T> ? 0 : k;
     for (int64_t column = 0; column < whole; column += tile_columns<T>, panel += b.panel_stride) {
+      for (int i = 0; i < 2 && fetched < k; ++i, fetched += line_length<T>) {
+        prefetch_strip(a, row + rows, fetched);
+      }
       full(row, column, tile_columns<T>, k, a, panel, b.row_stride, to);
     }
     if (rest) {

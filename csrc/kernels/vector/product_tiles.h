@@ -16,6 +16,9 @@ inline constexpr int tile_vectors = 2;
 template <class T>
 inline constexpr int64_t tile_columns = tile_vectors * lanes<T>;
 
+template <class T>
+inline constexpr int64_t line_length = 64 / sizeof(T);
+
 // A strip of a, block_depth long, stays in the first-level cache and a block of b in the second.
 inline constexpr int64_t block_depth = 256;
 inline constexpr int64_t block_bytes = 192 << 10;

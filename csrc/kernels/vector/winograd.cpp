@@ -5,6 +5,8 @@
 // so the result is as accurate as the direct one; larger cells would give that up.
 #include "kernels/vector/winograd.h"
 
+#include <atomic>
+
 #include "kernels/vector/patches.h"
 
 namespace backlit::BACKLIT_LEVEL {
@@ -160,7 +162,7 @@ bool suits_winograd(const Convolution& how, const int64_t* filter_sizes, const i
   return how.groups == 1 && smaller(filter_sizes[0], filter_sizes[1]) >= 16 && cells >= 96;
 }
 
-void correlate_by_winograd(const Convolution& how, const Volume<const float>& images,
+bool correlate_by_winograd(const Convolution& how, const Volume<const float>& images,
                            const Volume<const float>& filters, const float* bias,
                            const Volume<float>& out) {
   const Cutting cut = cut_into_cells(how, out.sizes);
@@ -168,6 +170,7 @@ void correlate_by_winograd(const Convolution& how, const Volume<const float>& im
   const Points weights(divide_up(n, width) * channels, width);
   transform_filters(filters, weights);
   const int64_t step = larger(32, width), blocks = divide_up(n, step);
+  std::atomic<bool> is_finite = true;
   parallel_for(cut.count * blocks, 1, [&](int64_t begin, int64_t end) {
     const Points inputs(cut.pixels, channels), sums(cut.pixels, step);
     Scratch<float> result((4 * cut.pixels + 1) * step);
@@ -183,18 +186,24 @@ void correlate_by_winograd(const Convolution& how, const Volume<const float>& im
                               Panels<float>{weights.at(p), width, channels * width}.from(0, column),
                               {sums.at(p), step, addend});
       }
+      Mask<float> spoiled = {};
       for_each_cell(pixels, [&](int64_t cell, auto pixel) {
         for (int64_t c = 0; c < columns; c += lanes<float>) {
+          V total = {};
           transform<4, 2>(map_sums, sums.reader(cell, c), [&](int y, int x, V v) {
             store<float>(result + pixel(y, x) * step + c, v);
+            total += v;
           });
+          spoiled |= (total - total != 0) & first_lanes<float>(smaller(lanes<float>, columns - c));
         }
       });
+      if (any(spoiled)) is_finite = false;
       for_each_run(pixels, out, column, [&](int64_t first, int64_t count, Matrix<float> to) {
         copy_matrix<float>(count, columns, {result + first * step, step}, to);
       });
     }
   });
+  return is_finite;
 }
 
 void filters_grad_by_winograd(const Convolution& how, const Volume<const float>& images,

@@ -6,7 +6,8 @@
 namespace backlit::BACKLIT_LEVEL {
 
 bool suits_winograd(const Convolution& how, const int64_t* filter_sizes, const int64_t* out_sizes);
-void correlate_by_winograd(const Convolution& how, const Volume<const float>& images,
+// Returns false if a result is not finite. The maps spread an infinity to its neighbours as NaN.
+bool correlate_by_winograd(const Convolution& how, const Volume<const float>& images,
                            const Volume<const float>& filters, const float* bias,
                            const Volume<float>& out);
 void filters_grad_by_winograd(const Convolution& how, const Volume<const float>& images,

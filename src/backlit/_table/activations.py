@@ -103,19 +103,32 @@ pointwise(
 )
 
 
-def _normal_cdf(x: Any) -> Any:
-    return 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))
-
-
+pointwise(
+    "_normal_density(input: Tensor)",
+    grad_fn="NormalDensityBackward0",
+    in_place=False,
+    forward=lambda input: ops._normal_density(input),
+    derivatives={"input": lambda grad, input, out: -grad * input * out},
+    doc="Return the density of the standard normal distribution.",
+    **LAYER,
+)
+pointwise(
+    "_normal_cdf(input: Tensor)",
+    grad_fn="NormalCdfBackward0",
+    in_place=False,
+    forward=lambda input: ops._normal_cdf(input),
+    derivatives={"input": lambda grad, input: grad * ops._normal_density(input)},
+    doc="Return the chance that a standard normal draw is below each element.",
+    **LAYER,
+)
 pointwise(
     "gelu(input: Tensor)",
     grad_fn="GeluBackward0",
     in_place=False,
-    forward=lambda input: input * _normal_cdf(input),
+    forward=lambda input: input * ops._normal_cdf(input),
     derivatives={
         "input": lambda grad, input: (
-            grad
-            * (_normal_cdf(input) + input * ops.exp(-0.5 * input * input) * (2 * math.pi) ** -0.5)
+            grad * (ops._normal_cdf(input) + input * ops._normal_density(input))
         )
     },
     doc="Multiply each element by the chance that a standard normal draw is below it.",

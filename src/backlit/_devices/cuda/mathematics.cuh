@@ -22,6 +22,15 @@ template <class V>
 DEVICE V where(bool condition, V a, V b) { return condition ? a : b; }
 // clang-format on
 
+template <class V>
+DEVICE V normal_cdf(V x) {
+  return V(0.5) * erfc(x * V(-0.70710678118654752));
+}
+template <class V>
+DEVICE V normal_density(V x) {
+  return V(0.39894228040143268) * exp(V(-0.5) * x * x);
+}
+
 // A NaN on either side is the result.
 template <class V>
 DEVICE V maximum(V a, V b) {

@@ -1,0 +1,171 @@
+// Batch norm, whose statistics span the batch: by channel, or by rows if channels are innermost.
+#include "kernels/vector/batch_norm.h"
+
+#include <cstring>
+
+#include "kernels/scratch.h"
+#include "kernels/thread_pool.h"
+#include "kernels/vector/norm_passes.h"
+
+namespace backlit::BACKLIT_LEVEL {
+namespace {
+
+template <class T, class Visit>
+void for_each_channel(const Normalization<T>& of, const Visit& visit) {
+  const int64_t grain = divide_up(elements_per_thread, of.outer * of.inner + 1);
+  parallel_for(of.channels, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t c = begin; c < end; ++c) {
+      visit(Runs<T>{c * of.inner, of.outer, of.channels * of.inner, of.inner, c});
+    }
+  });
+}
+
+template <class T>
+void batch_norm(const Normalization<T>& of, double eps, T* out) {
+  for_each_channel(of, [&](const Runs<T> channel) {
+    if (of.measures) measure<T>(of, channel, of.outer * of.inner, eps);
+    apply(of, channel, channel.read(of.mean), channel.read(of.inverse_deviation), out);
+  });
+}
+
+template <class T>
+void batch_norm_backward(const Normalization<T>& of, const T* grad, NormalizationGrads<T> grads) {
+  for_each_channel(of, [&](const Runs<T> channel) {
+    const Vec<T> mean = channel.read(of.mean), inverse = channel.read(of.inverse_deviation);
+    const Pair<T> sums = sum_grads(of, channel, grad, mean, inverse);
+    channel.write(grads.bias, sums.first);
+    channel.write(grads.weight, sums.second);
+    if (!grads.input) return;
+    const Vec<T> scale = inverse * channel.read(of.weight, 1);
+    if (of.measures) {
+      const Vec<T> share = scale / T(of.outer * of.inner);
+      return write_input_grad(of, channel, grad, scale, mean, share * sums.second * inverse,
+                              share * sums.first, grads.input);
+    }
+    channel.each([=](int64_t at, int64_t left) {
+      store_up_to(grads.input + at, load_up_to(grad + at, left) * scale, left);
+    });
+  });
+}
+
+// Batch norm with the channels innermost goes along the rows, with one channel in each lane. The
+// functions passed to the next two get an offset, its channel, and the channels left from there.
+template <class T, class Term>
+void sum_columns(const Normalization<T>& of, T* first, T* second, const Term& term) {
+  constexpr int64_t together = 8;
+  const int64_t n = of.channels, width = round_up(n, 64 / sizeof(T));
+  const int64_t slices = smaller(256, 1 + of.outer / 128);
+  Scratch<T> partial(slices * 2 * width);
+  parallel_for(slices, divide_up(elements_per_thread, 128 * n + 1),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t slice = begin; slice < end; ++slice) {
+                   T* sums = partial + slice * 2 * width;
+                   std::memset(sums, 0, 2 * width * sizeof(T));
+                   const int64_t last = (slice + 1) * of.outer / slices;
+                   for (int64_t row = slice * of.outer / slices; row < last; row += together) {
+                     for (int64_t c = 0; c < n; c += lanes<T>) {
+                       Pair<T> sum;
+                       for (int64_t i = row; i < smaller(row + together, last); ++i)
+                         sum += term(i * n + c, c, n - c);
+                       store(sums + c, load(sums + c) + sum.first);
+                       store(sums + width + c, load(sums + width + c) + sum.second);
+                     }
+                   }
+                 }
+               });
+  sum_rows<T>(slices, n, 2 * width, partial, first);
+  sum_rows<T>(slices, n, 2 * width, partial + width, second);
+}
+
+template <class T, class Value>
+void fill_rows(const Normalization<T>& of, T* out, const Value& value) {
+  const int64_t n = of.channels;
+  parallel_for(of.outer, divide_up(elements_per_thread, n + 1), [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      for (int64_t c = 0; c < n; c += lanes<T>)
+        store_up_to(out + i * n + c, value(i * n + c, c, n - c), n - c);
+    }
+  });
+}
+
+template <class T>
+auto centred_columns(const Normalization<T>& of) {
+  return [input = of.input, mean = of.mean](int64_t at, int64_t c, int64_t left) {
+    return load_up_to(input + at, left) - load_up_to(mean + c, left);
+  };
+}
+
+template <class T>
+void batch_norm_of_rows(const Normalization<T>& of, double eps, T* out) {
+  const auto centred = centred_columns(of);
+  Scratch<T> scale(of.channels), errors(of.channels);
+  if (of.measures) std::memset(of.mean, 0, of.channels * sizeof(T));
+  // The first pass finds the mean roughly, and the second corrects it and finds the variance.
+  for (int pass = 0; of.measures && pass < 2; ++pass) {
+    sum_columns<T>(of, errors, of.variance, [=](int64_t at, int64_t c, int64_t left) {
+      const Vec<T> x = centred(at, c, left);
+      return Pair<T>{x, x * x};
+    });
+    for (int64_t c = 0; c < of.channels; ++c) {
+      const T error = errors[c] / of.outer, variance = of.variance[c] / of.outer - error * error;
+      of.mean[c] += error;
+      of.variance[c] = variance < 0 ? 0 : variance;
+      of.inverse_deviation[c] = 1 / __builtin_sqrt(of.variance[c] + eps);
+    }
+  }
+  for (int64_t c = 0; c < of.channels; ++c)
+    scale[c] = of.inverse_deviation[c] * (of.weight ? of.weight[c] : 1);
+  fill_rows(of, out, [=, scale = +scale, bias = of.bias](int64_t at, int64_t c, int64_t left) {
+    return fma(centred(at, c, left), load_up_to(scale + c, left),
+               bias ? load_up_to(bias + c, left) : Vec<T>{});
+  });
+}
+
+template <class T>
+void batch_norm_of_rows_backward(const Normalization<T>& of, const T* grad,
+                                 NormalizationGrads<T> grads) {
+  const auto centred = centred_columns(of);
+  Scratch<T> factors(3 * of.channels);
+  T *scale = factors, *offset = scale + of.channels, *slope = offset + of.channels;
+  sum_columns(of, offset, slope, [=](int64_t at, int64_t c, int64_t left) {
+    const Vec<T> g = load_up_to(grad + at, left);
+    return Pair<T>{g, g * centred(at, c, left)};
+  });
+  for (int64_t c = 0; c < of.channels; ++c) {
+    const T inverse = of.inverse_deviation[c];
+    if (grads.bias) grads.bias[c] = offset[c];
+    if (grads.weight) grads.weight[c] = slope[c] * inverse;
+    scale[c] = inverse * (of.weight ? of.weight[c] : 1);
+    offset[c] /= of.outer;
+    slope[c] *= inverse * inverse / of.outer;
+  }
+  if (!grads.input) return;
+  fill_rows(of, grads.input, [=, measures = of.measures](int64_t at, int64_t c, int64_t left) {
+    Vec<T> g = load_up_to(grad + at, left);
+    if (measures)
+      g -= fma(centred(at, c, left), load_up_to(slope + c, left), load_up_to(offset + c, left));
+    return g * load_up_to(scale + c, left);
+  });
+}
+
+}  // namespace
+
+template <class T>
+void normalize_batch(const Normalization<T>& of, double eps, T* out) {
+  (of.inner == 1 ? batch_norm_of_rows<T> : batch_norm<T>)(of, eps, out);
+}
+
+template <class T>
+void normalize_batch_backward(const Normalization<T>& of, const T* grad,
+                              NormalizationGrads<T> grads) {
+  (of.inner == 1 ? batch_norm_of_rows_backward<T> : batch_norm_backward<T>)(of, grad, grads);
+}
+
+template void normalize_batch(const Normalization<float>&, double, float*);
+template void normalize_batch(const Normalization<double>&, double, double*);
+template void normalize_batch_backward(const Normalization<float>&, const float*,
+                                       NormalizationGrads<float>);
+template void normalize_batch_backward(const Normalization<double>&, const double*,
+                                       NormalizationGrads<double>);
+
+}  // namespace backlit::BACKLIT_LEVEL
