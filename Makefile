@@ -24,6 +24,10 @@ $(VENV)/.pytorch: $(VENV)/.built
 	$(BIN)/pip install --quiet torch==2.13.0
 	touch $@
 
+$(VENV)/.jax: $(VENV)/.built
+	$(BIN)/pip install --quiet jax
+	touch $@
+
 $(VENV)/.linters: $(VENV)/.built
 	$(BIN)/pip install --quiet clang-format import-linter mypy ruff
 	touch $@
@@ -43,8 +47,9 @@ test-levels: build
 parity: $(VENV)/.pytorch
 	$(BIN)/python -m pytest --quiet tests/parity
 
-bench: $(VENV)/.pytorch
-	$(BIN)/python benchmarks/race.py
+# Options go in RACE, as in `make bench RACE="large --scale 0.5"`.
+bench: $(VENV)/.pytorch $(VENV)/.jax
+	$(BIN)/python benchmarks/race.py $(RACE)
 
 lint: $(VENV)/.linters
 	$(BIN)/ruff check .

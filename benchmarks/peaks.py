@@ -16,7 +16,7 @@ class Peaks(NamedTuple):
 def measure_peaks(threads):
     with tempfile.TemporaryDirectory() as folder:
         program, source = Path(folder, "peak"), Path(__file__).with_name("peak.cpp")
-        options = "-std=c++17 -O3 -march=native -ffp-contract=fast -pthread".split()
+        options = "-std=c++17", "-O3", "-march=native", "-ffp-contract=fast", "-pthread"
         subprocess.run([os.environ.get("CXX", "c++"), *options, source, "-o", program], check=True)
         return Peaks(threads, *map(float, subprocess.check_output([program, str(threads)]).split()))
 

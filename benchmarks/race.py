@@ -1,4 +1,4 @@
-"""Race backlit against PyTorch, `torch.compile` and `jax.jit`. docs/performance.md has the method."""
+"""Race backlit against PyTorch, `torch.compile` and `jax.jit`. See docs/performance.md."""
 
 import argparse
 import importlib.util

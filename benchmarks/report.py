@@ -128,7 +128,10 @@ def chart(results):
     shapes = [box(0, 0, width, bottom + 24, "white")]
     shapes.append(text(left, 22, "Speed of one step, as a multiple of PyTorch eager's", size=15))
     for i, name in enumerate(contenders):
-        shapes += box(left + 128 * i, 38, 11, 11, COLOURS[name]), text(left + 128 * i + 16, 48, name)
+        shapes += (
+            box(left + 128 * i, 38, 11, 11, COLOURS[name]),
+            text(left + 128 * i + 16, 48, name),
+        )
     for tick in (digit * 10**power for power in range(-2, 4) for digit in (1, 3)):
         if low < math.log(tick) < high:
             colour = "#444" if tick == 1 else "#e4e4e4"

@@ -22,6 +22,7 @@ _LAZY: dict[str, str] = {
     "detect_anomaly": "anomaly_mode",
     "forward_ad": "forward_ad",
     "functional": "functional",
+    "profiler": "profiler",
     "set_detect_anomaly": "anomaly_mode",
     "strong_zeros": "_strong_zeros",
 }

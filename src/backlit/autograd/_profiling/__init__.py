@@ -1,0 +1,1 @@
+"""What the profilers share: events, their recording, and the ways to show them."""
