@@ -17,6 +17,7 @@ _HOMES = {
     "_operators.reflection": "documentation no_overload reduce_function signature_of "
     "unsupported_dtype",
     "_operators.user_code": "is_user_code",
+    "_diagnosis.gradcheck": "diagnose_gradcheck",
     "autograd._edits": "copy_with_window",
     "autograd._hooks": "history_replaced",
     "func._wrappers": "current is_batched is_just_a_number run_on_wrappers",

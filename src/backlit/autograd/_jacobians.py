@@ -32,6 +32,18 @@ def units(like: Tensor) -> Iterator[Tensor]:
         yield unit.view(like.shape)
 
 
+def noise(like: Tensor, seed: int) -> Tensor:
+    """Return values from -1 to 1, leaving the program's own random numbers alone."""
+    import random
+
+    draw = random.Random(seed).uniform
+    values = [
+        complex(draw(-1, 1), draw(-1, 1)) if like.is_complex() else draw(-1, 1)
+        for _ in range(like.numel())
+    ]
+    return like.new_tensor(values).view(like.shape)
+
+
 def _matrix(vectors: Sequence[Tensor], length: int, like: Tensor) -> Tensor:
     if not vectors:
         return like.new_zeros(0, length)
@@ -57,19 +69,30 @@ class Subject:
         results = as_tuple(self.function(*(self.args if args is None else args)))
         return [result for result in results if isinstance(result, Tensor)]
 
-    def _slopes(self, values: Tensor, direction: Any) -> list[Tensor]:
+    def _moved(self, values: Tensor, direction: Any, signs: Sequence[int]) -> list[list[Tensor]]:
         # The inputs themselves are moved, since the function may reach them by another way too.
         before, sides = values.clone(), []
         try:
-            for sign in 1, -1:
+            for sign in signs:
                 values.copy_(before + sign * self.eps * direction)
                 sides.append([out.detach().clone() for out in self.outputs()])
         finally:
             values.copy_(before)
+        return sides
+
+    def _slopes(self, values: Tensor, direction: Any) -> list[Tensor]:
         return [
             (ahead - behind) / (2 * self.eps) if ahead.is_floating_point() else ahead * 0.0
-            for ahead, behind in zip(*sides, strict=True)
+            for ahead, behind in zip(*self._moved(values, direction, (1, -1)), strict=True)
         ]
+
+    def slopes_on_each_side(self, input: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the differences behind and ahead of an input, with all outputs in one vector."""
+        behind, here, ahead = (
+            ops.cat([out.reshape(-1) for out in outputs]) * 1.0
+            for outputs in self._moved(input.data, direction, (-1, 0, 1))
+        )
+        return (here - behind) / self.eps, (ahead - here) / self.eps
 
     def slopes(self, values: Tensor, direction: Any) -> list[Tensor]:
         """Return each output's finite difference as `values`, a part of an input, is moved."""

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .. import _core
 from .._core import Tensor
 from .._operators import hooks
 from .._table.expression import ops
 from .._types import float64
-from ._jacobians import Subject, as_tuple, is_tracked
+from ._jacobians import Subject, as_tuple, is_tracked, noise
 from ._passes import grad
 from .function import Function
 from .grad_mode import enable_grad
@@ -20,7 +21,7 @@ class GradcheckError(RuntimeError):
     """A derivative does not agree with finite differences."""
 
 
-class _Check(NamedTuple):
+class Check(NamedTuple):
     """One call of `gradcheck`, for the outputs' real or imaginary parts."""
 
     subject: Subject
@@ -36,13 +37,13 @@ class _Check(NamedTuple):
         self, output: int, input: int, numerical: Tensor, analytical: Tensor, mode: str = ""
     ) -> None:
         if not self.agree(analytical, numerical):
-            message = (
+            raise GradcheckError(
                 f"{self.preamble}Jacobian {mode}mismatch for output {output} with respect to input "
                 f"{input},\nnumerical:{numerical}\nanalytical:{analytical}\n"
             )
-            raise GradcheckError(message, self, output, input, bool(mode))
 
     def backward_in_full(self) -> None:
+        """Compare every Jacobian from backward with finite differences."""
         outputs = self.subject.outputs()
         numerical = [self.subject.numerical(input) for input in self.subject.inputs]
         for o, output in enumerate(outputs):
@@ -59,6 +60,7 @@ class _Check(NamedTuple):
                 self.compare(o, i, numerical[i][o], analytical)
 
     def forward_in_full(self) -> None:
+        """Do the same for forward mode."""
         outputs = self.subject.outputs()
         for i, input in enumerate(self.subject.inputs):
             pairs = zip(self.subject.numerical(input), self.subject.forward(input), strict=True)
@@ -67,9 +69,10 @@ class _Check(NamedTuple):
                     self.compare(o, i, numerical, analytical, "computed with forward mode ")
 
     def agrees_along_one_direction(self, forward: bool) -> bool:
+        """Say whether a mode agrees with finite differences along one random direction."""
         outputs = self.subject.outputs()
         for i, input in enumerate(self.subject.inputs):
-            direction = _noise(input.real, i)
+            direction = noise(input.real, i)
             direction = (direction / (direction * direction).sum().sqrt()).to(input.dtype)
             slopes = self.subject.slopes(input.data, direction)
             if forward:
@@ -77,23 +80,11 @@ class _Check(NamedTuple):
                     return False
                 continue
             for output, slope in zip(outputs, slopes, strict=True):
-                weights = _noise(output if output.requires_grad else slope.real, -1)
+                weights = noise(output if output.requires_grad else slope.real, -1)
                 pulled = self.subject.pull_back(output, weights)[i]
                 if not self.agree((pulled * direction).sum(), (slope * weights).sum()):
                     return False
         return True
-
-
-def _noise(like: Tensor, seed: int) -> Tensor:
-    """Return values from -1 to 1, leaving the program's own random numbers alone."""
-    import random
-
-    draw = random.Random(seed).uniform
-    values = [
-        complex(draw(-1, 1), draw(-1, 1)) if like.is_complex() else draw(-1, 1)
-        for _ in range(like.numel())
-    ]
-    return like.new_tensor(values).view(like.shape)
 
 
 def _check_arguments(args: tuple[Any, ...]) -> None:
@@ -118,7 +109,7 @@ def _check_arguments(args: tuple[Any, ...]) -> None:
             )
 
 
-def _real_subjects(whole: Subject) -> list[tuple[Subject, str]]:
+def real_subjects(whole: Subject) -> list[tuple[Subject, str]]:
     """Split a function with complex outputs into its two parts."""
     if not any(output.is_complex() for output in whole.outputs()):
         return [(whole, "")]
@@ -173,7 +164,7 @@ def _check_no_gradient_in_gives_none_out(subject: Subject, undefined: bool) -> N
 
 
 def _check_batches(one: Callable[[Tensor], Sequence[Tensor]], like: Tensor, what: str) -> None:
-    batch = ops.stack([_noise(like, seed) for seed in range(2)])
+    batch = ops.stack([noise(like, seed) for seed in range(2)])
     try:
         together = ops.library.vmap(lambda each: tuple(one(each)))(batch)
     except RuntimeError as error:
@@ -220,9 +211,10 @@ def gradcheck(
         raise AssertionError("Checking batched gradients of a mode requires checking that mode")
     whole = Subject(func, as_tuple(inputs), eps)
     _check_arguments(whole.args)
+    was_paused = _core.pause_observer(True)  # A watch would take these passes for the program's.
     try:
-        for subject, preamble in _real_subjects(whole):
-            check = _Check(subject, atol, rtol, nondet_tol, preamble)
+        for subject, preamble in real_subjects(whole):
+            check = Check(subject, atol, rtol, nondet_tol, preamble)
             if check_backward_ad and not (fast_mode and check.agrees_along_one_direction(False)):
                 check.backward_in_full()
             if check_forward_ad and not (fast_mode and check.agrees_along_one_direction(True)):
@@ -235,12 +227,15 @@ def gradcheck(
             _check_no_gradient_in_gives_none_out(whole, False)
         if check_backward_ad and check_undefined_grad:
             _check_no_gradient_in_gives_none_out(whole, True)
-    except GradcheckError as error:
-        message, *mismatch = error.args
-        error.args = (hooks.diagnose("gradcheck", message, *(mismatch or [whole])),)
-        if raise_exception:
+    except RuntimeError as error:
+        raising = raise_exception or not isinstance(error, GradcheckError)
+        if causes := hooks.diagnose_gradcheck(error, whole, atol, rtol, check_forward_ad, raising):
+            error.args = (f"{str(error).rstrip()}\n\n{causes}",)
+        if raising:
             raise
         return False
+    finally:
+        _core.pause_observer(was_paused)
     return True
 
 
@@ -265,7 +260,7 @@ def gradgradcheck(
     args = as_tuple(inputs)
     if grad_outputs is None:
         tracked = filter(is_tracked, as_tuple(func(*args)))
-        grad_outputs = [_noise(output, seed) for seed, output in enumerate(tracked)]
+        grad_outputs = [noise(output, seed) for seed, output in enumerate(tracked)]
         if gen_non_contig_grad_outputs:
             grad_outputs = [ops.stack([each, each], -1)[..., 0] for each in grad_outputs]
         grad_outputs = [each.requires_grad_() for each in grad_outputs]
