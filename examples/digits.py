@@ -37,3 +37,7 @@ with backlit.no_grad():
 print(f"accuracy on {len(held_out)} held-out digits: {accuracy:.1%}")
 if accuracy < TARGET:
     sys.exit(f"that is below the {TARGET:.0%} this network should reach")
+
+print()
+loss = nn.functional.cross_entropy(model(images), targets)
+print(backlit.explain(loss, model))

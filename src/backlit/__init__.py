@@ -49,6 +49,8 @@ newaxis = None
 # Names that load on first use, with the module that each comes from. Submodules do so too.
 _LAZY = {
     "compile": "_fusion.compile",
+    "explain": "_diagnosis.explain",
+    "draw": "_diagnosis.draw",
     "watch": "_diagnosis.watching",
     "is_anomaly_enabled": "autograd.anomaly_mode",
     "vmap": "func",

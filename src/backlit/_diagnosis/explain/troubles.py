@@ -1,0 +1,240 @@
+"""Follows a gradient back, and says at which step it became None, zero, NaN or unknown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..._core import Tensor
+from .. import graphs
+from ..finding import quote, render
+from ..labels import Labels, operation_of
+from ..numbers import norm, summary
+from ..replay import Edge, Gradient, Graph, Step, Unknown
+
+FINE, NONE, ZERO, NAN, INFINITE, UNKNOWN = "fine", "None", "zero", "NaN", "infinite", "unknown"
+
+_STEPPED = (
+    "is flat between its steps",
+    "use a smooth function, or pass the gradient straight through: `x + (f(x) - x).detach()`",
+)
+_SATURATED = (
+    "is saturated: its input is so large that its slope rounds to zero",
+    "scale its input down, or use a loss that takes logits",
+)
+_CLAMPED = (
+    "is flat outside its limits, where all of its input lies",
+    "widen the limits, or squash with `tanh` or `sigmoid`",
+)
+_FLAT = {
+    **dict.fromkeys(["round", "floor", "ceil", "trunc", "sign", "sgn", "floor_divide"], _STEPPED),
+    **dict.fromkeys(["sigmoid", "tanh", "softmax"], _SATURATED),
+    **dict.fromkeys(["clamp", "clamp_min", "clamp_max", "hardtanh"], _CLAMPED),
+    "relu": (
+        "is flat at and below zero, where all of its input lies",
+        "use `leaky_relu`, a smaller learning rate or a bias nearer zero",
+    ),
+    **dict.fromkeys(
+        ["where", "masked_fill", "maximum", "minimum"],
+        ("never picks this side", "check the condition or the mask"),
+    ),
+}
+_LEVEL = "has a slope of zero at these values", ""
+_TIMES_ZERO = "multiplies it by zero", "start the other factor away from zero"
+_PRODUCTS = ("mul", "mm", "addmm", "bmm", "mv", "dot", "convolution")
+_KEEP_POSITIVE = "keep its input above zero, as in `x.clamp(min=1e-12)`"
+_STEEP = {
+    **dict.fromkeys(["sqrt", "rsqrt", "log", "log2", "log10", "pow", "std"], _KEEP_POSITIVE),
+    **dict.fromkeys(
+        ["div", "reciprocal"], "keep the divisor away from zero, as in `x / (y + 1e-12)`"
+    ),
+    **dict.fromkeys(
+        ["acos", "asin", "atanh"],
+        "keep its input inside (-1, 1), as in `x.clamp(-1 + 1e-6, 1 - 1e-6)`",
+    ),
+    "exp": "subtract the largest input first, or use `logsumexp` or `softmax`",
+}
+_KEEP_THE_GRAPH = "call `explain` before `backward()`, or pass `retain_graph=True` to that"
+_LISTED = 4
+
+
+def state_of(grad: Gradient) -> str:
+    """Say in one word how a gradient is."""
+    if not isinstance(grad, Tensor):
+        return NONE if grad is None else UNKNOWN
+    if grad.is_meta or not grad.numel():
+        return FINE
+    size = norm(grad)
+    return NAN if math.isnan(size) else INFINITE if math.isinf(size) else FINE if size else ZERO
+
+
+class Trouble(NamedTuple):
+    """The step at which a gradient went bad. With no step, its paths did so by their sum."""
+
+    state: str
+    step: Step | None
+    # For NaN and infinity: whether the gradient that came in was zero at those elements.
+    was_masked: bool = False
+
+
+def _was_masked(given: Sequence[Gradient], result: Gradient) -> bool:
+    grad = given[0]
+    if not isinstance(grad, Tensor) or not isinstance(result, Tensor) or grad.shape != result.shape:
+        return False
+    return bool(((grad == 0) | result.isfinite()).all())
+
+
+class Passage:
+    """A gradient's way from the output to some targets, with the trouble that each one met."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        targets: Sequence[Edge],
+        see: Callable[[Edge, Gradient], None] | None = None,
+    ) -> None:
+        self.graph, self.steps = graph, graph.leading_to(targets)
+        self.gradients: dict[Edge, Gradient] = {}
+        self._met: dict[Edge, dict[str, Trouble]] = {}
+        arrived: dict[Edge, Gradient] = {}
+        wanted = set(targets)
+        onward = {step.node for step in self.steps}
+        for step, given, results in graph.flow(self.steps, arrived):
+            edges = [(step.node, i) for i in range(len(given))]
+            before = {}
+            for edge, grad in zip(edges, given, strict=True):
+                if edge in wanted:
+                    self.gradients[edge] = grad
+                if see and grad is not None:
+                    see(edge, grad)
+                state = state_of(grad)
+                before[state] = self._blame(edge, state)
+            for edge, grad in zip(step.inputs, results, strict=True):
+                if edge in wanted or edge[0] in onward:
+                    self._note(step, before, edge, grad, given)
+                else:
+                    arrived.pop(edge, None)
+        self.gradients |= {edge: arrived[edge] for edge in wanted if edge in arrived}
+
+    def _blame(self, edge: Edge, state: str) -> Trouble:
+        met = self._met.get(edge, {})
+        if state == NAN and NAN not in met:
+            return met.get(INFINITE, Trouble(state, None))
+        return (
+            Trouble(state, None)
+            if state == ZERO and FINE in met
+            else met.get(state, Trouble(state, None))
+        )
+
+    def _note(
+        self,
+        step: Step,
+        before: dict[str, Trouble],
+        edge: Edge,
+        grad: Gradient,
+        given: list[Gradient],
+    ) -> None:
+        state = state_of(grad)
+        if state in (NAN, INFINITE):
+            inherited = before.get(NAN) or before.get(INFINITE)
+            trouble = inherited or Trouble(state, step, _was_masked(given, grad))
+        elif state in (ZERO, NONE) and FINE in before:
+            trouble = Trouble(state, step)
+        else:
+            trouble = before.get(state) or Trouble(state, step)
+        self._met.setdefault(edge, {}).setdefault(state, trouble)
+
+    def trouble(self, target: Edge) -> Trouble | None:
+        """Return why a target's gradient is not an ordinary one, if it is not."""
+        state = state_of(self.gradients.get(target))
+        return None if state == FINE else self._blame(target, state)
+
+    def account(self, trouble: Trouble, subject: str, labels: Labels) -> str:
+        """Return a trouble as a diagnosis. `subject` is such as "dloss/dw"."""
+        state = trouble.state
+        if trouble.step is None:
+            sums = "cancel exactly" if state == ZERO else "overflow when they are summed"
+            return render(f"{subject} is {state}", why=f"the gradients along its paths {sums}")
+        name = operation_of(trouble.step.node)
+        quotes = [quote(trouble.step.node._origin, f"the gradient becomes {state} here")]
+        if state == NONE:
+            why, fix = f"`{name}` sends no gradient to this input", "return one from its `backward`"
+        elif state == ZERO:
+            why, fix = _FLAT.get(name, _TIMES_ZERO if name in _PRODUCTS else _LEVEL)
+            why = f"`{name}` {why}"
+        elif trouble.was_masked:
+            why = f"`{name}` has no finite slope where the loss leaves it out, and 0 * inf is NaN"
+            fix = (
+                f"mask the input of `{name}` too, or run backward inside `autograd.strong_zeros()`"
+            )
+        elif source := self._first_non_finite_value(trouble):
+            quotes.insert(0, quote(source[0]._origin, "not finite"))
+            why = (
+                f"the forward pass was not finite already, at `{labels.of_edge(source)}` or before"
+            )
+            fix = _STEEP.get(operation_of(source[0]), "`backlit.watch()` finds where that began")
+        else:
+            why, fix = f"the slope of `{name}` is not finite at these values", _STEEP.get(name, "")
+        state = "not finite" if state in (NAN, INFINITE) else state
+        return render(f"{subject} is {state}", quotes, why, fix)
+
+    def line(self, trouble: Trouble) -> int | None:
+        """Return the number of the line where a trouble began."""
+        source = self._first_non_finite_value(trouble)
+        return trouble.step and (source[0] if source else trouble.step.node)._origin.line
+
+    def _first_non_finite_value(self, trouble: Trouble) -> Edge | None:
+        """Return the earliest tensor behind a trouble that is not finite, of those still held."""
+        if trouble.state not in (NAN, INFINITE) or trouble.was_masked or trouble.step is None:
+            return None
+        first = None
+        for node in graphs.walk([trouble.step.node]):
+            if graphs.is_leaf_node(node):
+                held = [((node, 0), node.variable)]
+            else:
+                saved = graphs.saved(node)
+                held = [
+                    ((node, 0) if name == "out" else (value.grad_fn, value.output_nr), value)
+                    for name, value in saved.items()
+                    if isinstance(value, Tensor) and (name == "out" or value.grad_fn)
+                ]
+            for edge, value in held:
+                age = -1 if graphs.is_leaf_node(edge[0]) else edge[0]._sequence_nr()
+                is_bad = value.is_floating_point() and state_of(value) in (NAN, INFINITE)
+                if is_bad and (first is None or age < first[0]):
+                    first = age, edge
+        return first and first[1]
+
+    def suspects(self, state: str, subject: str) -> str:
+        """Return the steps that could give a `.grad` this state, where the graph cannot tell."""
+        kinds = _STEEP if state != ZERO else _FLAT
+        nodes = [step.node for step in self.steps if operation_of(step.node) in kinds]
+        quotes = list(
+            dict.fromkeys(quote(n._origin, f"`{operation_of(n)}` can do that") for n in nodes)
+        )
+        return render(
+            f"{subject} is {state}, and what would show where it became so has been freed",
+            quotes[:_LISTED],
+            fix=_KEEP_THE_GRAPH,
+        )
+
+
+def described(grad: Gradient) -> str:
+    """Return a gradient's value or summary, or a word for its absence."""
+    return summary(grad) if isinstance(grad, Tensor) else "None" if grad is None else "not known"
+
+
+def gap(unknown: Unknown, trouble: Trouble) -> str:
+    """Say which step keeps a gradient from being worked out."""
+    assert trouble.step
+    node = trouble.step.node
+    quotes, fix = [quote(node._origin, "saved here" * (unknown is Unknown.FREED))], ""
+    if unknown is Unknown.FREED:
+        quotes.append(quote(node._freed_by, "freed here"))
+        fix = _KEEP_THE_GRAPH
+    return render(
+        f"The way back stops at `{operation_of(node)}`, which {unknown.value}.",
+        quotes,
+        fix=fix,
+    )
