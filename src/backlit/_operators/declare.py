@@ -44,7 +44,7 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 FUNCTIONS: dict[str, _core.Function] = {}
 
 
-def _conjugated(rule: Rule) -> Rule:
+def conjugated(rule: Rule) -> Rule:
     """Make the reverse rule for complex numbers from a holomorphic function's real one."""
     return lambda grad, *saved: rule(grad.conj(), *saved).conj()
 
@@ -58,7 +58,7 @@ def _rule_fields(entry: Entry) -> dict[str, Any]:
         for name in needed_by.keys() & names:
             needed_by[name] |= sum(1 << index for index in inputs)
         if entry.forward:
-            rule = entry.complex_derivatives.get(label) or _conjugated(rule)
+            rule = entry.complex_derivatives.get(label) or conjugated(rule)
         slots = [-1 if name == "needed" else saved.index(name) for name in names]
         return inputs, slots, f"{entry.key}:{label}" if entry.traced else None, rule
 

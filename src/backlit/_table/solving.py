@@ -58,7 +58,7 @@ primitive(
     "_solve_triangular(input: Tensor, other: Tensor, upper: bool, unit: bool)",
     grad_fn="LinalgSolveTriangularBackward0",
     kernel="solving.solve_triangular",
-    axes=[],
+    batching="products.solve",
     derivatives={"input, other": _triangular_back},
     tangent=lambda input_tangent, other_tangent, input, upper, unit, out: ops._solve_triangular(
         input, other_tangent - _triangle(input_tangent, upper, unit) @ out, upper, unit
@@ -146,7 +146,7 @@ primitive(
     kernel="solving.solve",
     outputs=["solution", "info"],
     differentiable_outputs=1,
-    axes=[],
+    batching="products.solve",
     derivatives={"input, other": _solve_back},
     tangent=lambda input_tangent, other_tangent, input, solution: ops._solve(
         input, other_tangent - input_tangent @ solution, None

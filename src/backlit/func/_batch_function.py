@@ -8,7 +8,7 @@ from .._core import Tensor
 from ..autograd.function import Function, FunctionCtx
 from ._batch_level import BatchLevel, move_dim
 from ._trees import describe, flatten, map_tensors, spread, unflatten
-from ._wrappers import Args, current, require_setup_context
+from ._wrappers import Args, as_tuple, current, require_setup_context
 
 
 class VmapInfo(NamedTuple):
@@ -90,10 +90,6 @@ class _MemberContext(FunctionCtx):
     saved_tensors: Args
 
 
-def _as_tuple(result: Any) -> Args:
-    return result if isinstance(result, tuple) else (result,)
-
-
 def _all_batched(tree: Any) -> list[int | None]:
     return [0 if isinstance(leaf, Tensor) else None for leaf in flatten(tree)[0]]
 
@@ -134,7 +130,7 @@ def _mapped(level: BatchLevel, function: type[Function], args: Args) -> type[Fun
         given = _wrap(level, given, dims)
         try:
             with level:
-                results = _as_tuple(method(ctx.member, *given))
+                results = as_tuple(method(ctx.member, *given))
                 with level.stepped_aside():
                     return map_tensors(for_each_member, results)
         finally:

@@ -13,11 +13,7 @@ from .._table.expression import ops
 from ..autograd.function import Function
 from ._tangent_rules import Call, fit, is_differentiable, rule_for
 from ._tangent_store import TangentStore
-from ._wrappers import Args, Level, current, is_only_defined, require_setup_context
-
-
-def _as_tuple(result: Any) -> Args:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+from ._wrappers import Args, Level, as_tuple, current, is_only_defined, require_setup_context
 
 
 class ForwardLevel(Level):
@@ -96,7 +92,7 @@ class ForwardLevel(Level):
             self._edit(op, args, tangents)
             return given[0]
         result = op(*args)
-        outputs = _as_tuple(result)
+        outputs = as_tuple(result)
         if any(map(is_differentiable, outputs)):
             for out, tangent in self._push(Call(op, args, tangents, outputs)):
                 self._store.attach(out, tangent)
@@ -106,9 +102,9 @@ class ForwardLevel(Level):
         """Return each output that has a tangent, with that tangent."""
         entry = call.op.entry
         if rule := rule_for(entry):
-            tangents = _as_tuple(rule(call))
+            tangents = as_tuple(rule(call))
         else:
-            defined = _as_tuple(self.handling(entry.definition, *call.args))
+            defined = as_tuple(self.handling(entry.definition, *call.args))
             tangents = self._tangents(defined) or ()
         if entry.differentiable_outputs >= 0:
             tangents = tangents[: entry.differentiable_outputs]
@@ -122,7 +118,7 @@ class ForwardLevel(Level):
 
     def _view(self, op: Operator, args: Args, tangents: Args | None) -> Any:
         result = op(*args)
-        views = _as_tuple(result)
+        views = as_tuple(result)
         # Raw strides mean nothing for a tangent of another layout: the store works that one out.
         if tangents is None or "stride" in op.entry.names:
             pairs: list[Any] = [(view, None) for view in views]
@@ -161,10 +157,10 @@ class ForwardLevel(Level):
                 )
             ctx.saved_for_forward = kept.saved_for_forward
             try:
-                pushed = _as_tuple(function.jvp(ctx, *tangents))
+                pushed = as_tuple(function.jvp(ctx, *tangents))
             finally:
                 ctx.saved_for_forward = ()
-            self._adopt(function, _as_tuple(result), pushed, kept)
+            self._adopt(function, as_tuple(result), pushed, kept)
         return result
 
     def _adopt(self, function: type[Function], outputs: Args, tangents: Args, kept: Any) -> None:
@@ -201,7 +197,7 @@ def _apply_keeping_context(
 
     def keep(ctx: Any, result: Any) -> Any:
         contexts.append(ctx)
-        kept.outputs = _as_tuple(result)
+        kept.outputs = as_tuple(result)
         for name in "saved_for_forward", "dirty_tensors", "non_differentiable":
             setattr(kept, name, getattr(ctx, name))
         return result

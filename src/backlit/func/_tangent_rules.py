@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Operator, Tensor
+from .._operators.declare import conjugated
 from .._table.entry import Entry, Rule, split_names
 from .._table.expression import ops, parameters_of
 from ._grad_level import GradLevel
 from ._tangent_store import geometry_of
-from ._wrappers import Args
+from ._wrappers import Args, as_tuple
 
 _FACTS: dict[str, Callable[[Tensor], Any]] = {
     "shape": lambda tensor: tuple(tensor.shape),
@@ -138,12 +139,12 @@ def _transposed(call: Call) -> Any:
             needed = tuple(tangent is not None for tangent in tangents)
             if not any(needed):
                 continue
+            names = parameters_of(rule)[1:]
             if entry.forward:
-                rule = _for_complex(entry, group, rule)
-            names = parameters_of(getattr(rule, "__wrapped__", rule))[1:]
+                rule = entry.complex_derivatives.get(group) or conjugated(rule)
             pulled = rule(grad, *(needed if n == "needed" else call.value(n) for n in names))
             if len(tangents) == 1:
-                pulled, tangents = _as_tuple(pulled), _as_tuple(tangents[0])
+                pulled, tangents = as_tuple(pulled), as_tuple(tangents[0])
             for result, tangent in zip(pulled, tangents, strict=True):
                 if result is not None and tangent is not None:
                     results.append(result)
@@ -154,21 +155,6 @@ def _transposed(call: Call) -> Any:
     record = _core.get_grad_enabled()
     pushed = iter(level.pull_back(results, seeds, inputs, record, record))
     return tuple(grad if grad is None else next(pushed) for grad in grads)
-
-
-def _as_tuple(value: Any) -> Any:
-    return value if isinstance(value, tuple | list) else (value,)
-
-
-def _for_complex(entry: Entry, name: str, rule: Rule) -> Rule:
-    if name in entry.complex_derivatives:
-        return entry.complex_derivatives[name]
-
-    def conjugated(grad: Tensor, *saved: Any) -> Tensor:
-        return rule(grad.conj(), *saved).conj()
-
-    conjugated.__wrapped__ = rule  # type: ignore[attr-defined]
-    return conjugated
 
 
 @cache

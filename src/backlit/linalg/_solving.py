@@ -187,7 +187,11 @@ def lstsq(
     rows, columns = A.shape[-2:]
     with without_autocast(A):
         X = (B.mT @ inverse.mT).mT
-        if rows > columns and driver != "gelsy" and (driver == "gels" or (rank == columns).all()):
+        if (
+            rows > columns
+            and driver != "gelsy"
+            and (driver == "gels" or (rank._all_members() == columns).all())
+        ):
             errors = A @ X - B
             residuals = (errors.conj() * errors).real.sum(-2)
         else:

@@ -1,12 +1,12 @@
-"""Rules for matrix products. Against a shared factor, the batch joins the rows of one product."""
+"""Rules for matrix products and solves. Against a shared matrix, the batch makes one big call."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ..._core import Operator, Tensor
-from .._batch_level import BatchLevel
-from .generic import fold, folded, try_on_zeros, unfold
+from .._batch_level import BatchLevel, move_dim
+from .generic import fold, folded, leading, try_on_zeros, unfold
 
 # How many dimensions each factor has.
 _RANKS = {"dot": (1, 1), "mv": (2, 1), "mm": (2, 2), "bmm": (3, 3)}
@@ -48,3 +48,14 @@ def addmm(
     if input.ndim > 1 or left.ndim != 2:
         return NotImplemented
     return unfold(level, op(input, fold(level, left), right, *scales), left.shape[0])
+
+
+def solve(level: BatchLevel, op: Operator, input: Tensor, other: Tensor, *rest: Any) -> Any:
+    """A shared matrix is factored once, with the members' right-hand sides as more columns."""
+    if level.batches(input):
+        return leading(level, op, input, other, *rest)
+    columns = move_dim(level.front(other), 0, -2)
+    result = op(input, columns.flatten(-2), *rest)
+    solution, *status = result if isinstance(result, tuple) else (result,)
+    solution = move_dim(solution.unflatten(-1, columns.shape[-2:]), -2, 0).contiguous()
+    return (solution, *map(level.front, status)) if status else solution
