@@ -135,7 +135,7 @@ def _transposed(call: Call) -> Any:
         grads = tuple(zero if zero is None else level.wrap(zero).requires_grad_() for zero in zeros)
         grad = grads if len(call.outputs) > 1 and count != 1 else grads[0]
         for group, rule in entry.derivatives.items():
-            tangents = [call.tangent(name) for name in split_names(group)]
+            tangents = tuple(map(call.tangent, split_names(group)))
             needed = tuple(tangent is not None for tangent in tangents)
             if not any(needed):
                 continue

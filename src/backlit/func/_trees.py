@@ -79,23 +79,21 @@ def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
     return unflatten(structure, [function(x) if isinstance(x, Tensor) else x for x in leaves])
 
 
+def _matches(container: Any, structure: Branch) -> bool:
+    alike = (type(container), len(container)) == (structure.kind, len(structure.children))
+    return alike and all(key in container for key in structure.keys or ())
+
+
 def spread(prefix: Any, structure: Branch | None) -> list[Any] | None:
     """Give each leaf of a structure the leaf of `prefix` above it; None if they do not match."""
-    parts: list[Any]
     if not _is_container(prefix):
         if structure is None:
             return [prefix]
         parts = [prefix] * len(structure.children)
-    elif structure is None or prefix.__class__ != structure.kind:
+    elif structure is None or not _matches(prefix, structure):
         return None
-    elif structure.keys is None:
-        parts = list(prefix)
     else:
-        parts = [prefix[key] for key in structure.keys if key in prefix]
-    if len(parts) != len(structure.children) or (
-        _is_container(prefix) and len(prefix) != len(parts)
-    ):
-        return None
+        parts = list(prefix) if structure.keys is None else [prefix[k] for k in structure.keys]
     leaves = []
     for part, child in zip(parts, structure.children, strict=True):
         if (below := spread(part, child)) is None:
