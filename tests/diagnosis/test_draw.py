@@ -56,6 +56,13 @@ def test_modules_fold_before_repeats():
     assert folded[:2] == [("model[*]", "Linear", 8), ("model[*]", "Tanh", 8)]
 
 
+def test_a_library_layer_is_shown_once_with_its_parts_in_order():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4, batch_first=True), 6)
+    boxes = draw(model(backlit.ones(1, 2, 4)).sum(), gradients=False).boxes
+    assert [box.repeats for box in boxes if box.operation == "AddBackward0"] == [6, 6]
+    assert boxes[0].name == "model.layers[*].self_attn"
+
+
 def test_ten_thousand_nodes_stay_readable():
     state = weight = backlit.ones(2, requires_grad=True)
     for _ in range(5000):

@@ -184,6 +184,23 @@ DESCRIBED = {
         "def f(x):\n    s = x.detach().sum()  # here\n    return x * s\ngradcheck(f, double(3))",
         "hidden from autograd",
     ),
+    "second order": (
+        function(
+            "x.exp()",
+            "y = x.detach().exp()  # here\nreturn grad * y",
+            ONE.replace("grad", "gradgrad"),
+        ),
+        "hidden from autograd",
+    ),
+    "jvp": (
+        function(
+            "x * 3",
+            "return grad * 3",
+            "    @staticmethod\n    def jvp(ctx, tangent):\n        return tangent * 2  # here\n"
+            "gradcheck(Op.apply, double(2), check_forward_ad=True)",
+        ),
+        "`Op.jvp` is wrong",
+    ),
     "item": ("def f(x):\n    return x * x[0].item()  # here\ngradcheck(f, double(3))", "hidden"),
 }
 

@@ -89,7 +89,7 @@ class _Folder:
 
     def _operations(self, depth: int | None, repeats: str) -> Iterator[tuple[Node, Any, Any]]:
         """Yield each node that is not a leaf, with its box's key and the module folded into it."""
-        last, call = None, 0
+        last, call, after = None, 0, ""
         for node in filterfalse(graphs.is_leaf_node, self.order):
             place, site = self._place(node, depth), self.sites[node]
             call += place is None or place.module is not last
@@ -97,9 +97,13 @@ class _Folder:
             if not repeats:
                 key: Any = call
             elif place:
-                key = without_positions(place.path), type(last)
+                key = (after := without_positions(place.path)), type(last)
+            elif repeats == "line":
+                key = site[:2]
             else:
-                key = site[:2] if repeats == "line" else (site, type(node))
+                # All of a library's module has one site, so its parts go by the child before them.
+                is_library = type(node._origin.module).__module__.startswith("backlit.")
+                key = site, type(node), is_library and after
             # One run of a box's code is one call of its module, or one of each of its nodes.
             self.runs.setdefault(key, {}).setdefault(
                 place is None and (site, type(node)), set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
@@ -93,10 +94,10 @@ class _Chain:
     def rule(self, link: Link, grad: Any) -> str:
         """Return a link's rule in the user's names, or else the name of its operation."""
         step: Step = self.graph.steps[link[0][0]]
-        node, operator = step.node, step.node._operator
-        if len(step.parts) > 1 or not operator or not operator.entry.derivatives:
+        node, op = step.node, step.node._operator
+        if len(step.parts) > 1 or not op or not op.entry.derivatives:
             return f"by {operation_of(node)}"
-        entry, pairs = operator.entry, list(zip(edge_parameters(node), node._edges, strict=True))
+        entry, pairs = op.entry, list(zip(edge_parameters(node), node._edges, strict=True))
         parameter = [name for name, edge in pairs if edge[0]][link[1]]
         given: dict[str, Any] = {}
         written = source.operands(source.syntax(node._origin))
@@ -141,7 +142,7 @@ def _shortened(rows: Sequence[Any]) -> list[Any]:
 def _product(factors: Sequence[Gradient]) -> Gradient:
     missing = [factor for factor in factors if not isinstance(factor, Tensor)]
     known = (factor.reshape(()) for factor in factors if isinstance(factor, Tensor))
-    return missing[0] if missing else reduce(Tensor.mul, known)
+    return missing[0] if missing else reduce(operator.mul, known)
 
 
 def _with_numbers(chain: _Chain, symbol: str) -> tuple[list[Block], dict[str, Any]]:

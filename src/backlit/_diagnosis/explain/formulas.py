@@ -40,6 +40,9 @@ def _simplified(name: str, args: list[Any], keywords: dict[str, Any]) -> Any:
         other = Expr("mT", (args[1],))
         product = Expr("matmul", (first, other) if args[2] else (other, first))
         return _simplified("mul", [product, last], {}) if len(args) > 4 else product
+    if name == "_spread":
+        repeated = Expr("expand", (first, args[1]))
+        return repeated / Expr("number_averaged") if len(args) > 4 and last is True else repeated
     if name == "_filled":
         return last
     if name in _SAME_FOR_REALS or (

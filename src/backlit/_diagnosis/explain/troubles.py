@@ -182,7 +182,7 @@ class Passage:
     def line(self, trouble: Trouble) -> int | None:
         """Return the number of the line where a trouble began."""
         source = self._first_non_finite_value(trouble)
-        return trouble.step and (source[0] if source else trouble.step.node)._origin.line
+        return (source[0] if source else trouble.step.node)._origin.line if trouble.step else None
 
     def _first_non_finite_value(self, trouble: Trouble) -> Edge | None:
         """Return the earliest tensor behind a trouble that is not finite, of those still held."""
