@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from .. import _core
 from .._core import Tensor
-from .._types import device
+from .._types import device, int32
 from .backends import tensors_in
 
 META = device("meta")
@@ -55,6 +55,8 @@ def run_library(kernel: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
     def stand_in(tensor: Tensor) -> Any:
         values = host.np.zeros(tensor.shape, host.NUMPY_TYPES[tensor.dtype])
+        if tensor.dtype is int32:  # These are pivots, which count from one.
+            values += 1
         # An identity matrix is one that every factorisation accepts.
         if tensor.ndim >= 2 and (tensor.is_floating_point() or tensor.is_complex()):
             values += host.np.eye(*tensor.shape[-2:], dtype=values.dtype)

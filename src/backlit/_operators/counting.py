@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from .._table.expression import ops
-from .._table.rearranging import wrap_dim
 from .._types import float32, float64, int32, int64
 from .declare import Operand, Tensor, composite
 
@@ -27,7 +26,8 @@ def _collapse_runs(items: Tensor, wants_inverse: bool, wants_counts: bool) -> li
 def _items(input: Tensor, dim: int | None) -> Tensor:
     if dim is None:
         return input.reshape(-1)
-    return input.movedim(wrap_dim(dim, input.ndim), 0)
+    input.size(dim)  # A scalar has no dimension to name.
+    return input.movedim(dim, 0)
 
 
 def _distinct(input: Tensor, dim: int | None, values: Tensor, inverse: Any, counts: Any) -> Any:

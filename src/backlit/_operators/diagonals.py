@@ -52,9 +52,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     side, shape = input.size(-1) + abs(offset), list(input.shape[:-1])
     for dim in sorted(wrap_dims((dim1, dim2), input.ndim + 1)):
         shape.insert(dim, side)
-    matrices = input.new_zeros(shape)
-    matrices.diagonal(offset, dim1, dim2).copy_(input)
-    return ops._unsafe_view(matrices, shape)
+    return ops._on_diagonal(input, shape, offset, dim1, dim2)
 
 
 @composite()

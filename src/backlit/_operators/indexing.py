@@ -85,9 +85,9 @@ def index_put_(input: Tensor, indices: Indices, values: Tensor, accumulate: bool
     """Write `values` at the places that the indices pick, or add them there, in place."""
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     recorded = _core.get_grad_enabled() and (input.requires_grad or values.requires_grad)
-    one_value = values.ndim == 0 and values.dtype is input.dtype and not accumulate
-    one_mask = len(given) == 1 and _is_mask(given[0][1])
-    if one_value and one_mask and not recorded and 0 not in input.stride():
+    fills = values.ndim == 0 and not accumulate and len(given) == 1 and _is_mask(given[0][1])
+    values = values.to(input.dtype) if fills else values
+    if fills and (not recorded or input.is_meta) and 0 not in input.stride():
         # This needs no list of places, so it is quicker and works under vmap.
         dim, mask = given[0]
         _check_mask(input, mask, dim)

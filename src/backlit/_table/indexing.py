@@ -35,11 +35,15 @@ linear(
 
 def _written_values(grad: Any, indices: Any, accumulate: bool) -> Any:
     picked = ops._index(grad, indices)
-    if accumulate or picked.numel() < 2:
+    if accumulate or picked.numel() < 2 or all(index is None for index in indices):
         return picked
     # Of several values written to one place, only the one that stayed affects the result.
-    numbers = _numbered(picked)
-    stayed = ops._index_put(ops._new(numbers, grad.shape), indices, numbers, False)
+    # That is the same all along the dimensions that are not indexed.
+    indexed = [dim for dim, index in enumerate(indices) if index is not None]
+    shape = [size if dim in indexed else 1 for dim, size in enumerate(grad.shape)]
+    places = ops._new(indices[indexed[0]], shape, None, 0, ops.library.int64, grad.device)
+    numbers = _numbered(ops._index(places, indices))
+    stayed = ops._index_put(places, indices, numbers, False)
     return ops.where(ops._index(stayed, indices) == numbers, picked, 0)
 
 

@@ -64,19 +64,28 @@ def _diagonal(input: Any, offset: int, dim1: int, dim2: int) -> Any:
     )
 
 
-def _on_diagonal(grad: Any, input_shape: Any, offset: int, dim1: int, dim2: int) -> Any:
-    whole = ops._new(grad, input_shape, None, 0)
-    whole.diagonal(offset, dim1, dim2).copy_(grad)
+def _on_diagonal(input: Any, size: Any, offset: int, dim1: int, dim2: int) -> Any:
+    whole = ops._new(input, size, None, 0)
+    whole.diagonal(offset, dim1, dim2).copy_(input)
     return whole
 
 
+linear(
+    "_on_diagonal(input: Tensor, size: Ints, offset: int, dim1: int, dim2: int)",
+    grad_fn="DiagonalBackwardBackward0",
+    definition=_on_diagonal,
+    traced=True,
+    transpose=lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2),
+    samples=lambda t: [(t(2, 2), (3, 2, 2), -1, 0, -1)],
+)
 view(
     "diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1)",
     grad_fn="DiagonalBackward0",
     definition=_diagonal,
-    traced=False,
     axes=["dim1", "dim2"],
-    transpose=_on_diagonal,
+    transpose=lambda grad, input_shape, offset, dim1, dim2: ops._on_diagonal(
+        grad, input_shape, offset, dim1, dim2
+    ),
     samples=lambda t: [(t(3, 4),), (t(3, 2, 4), -1, -1, 0), (t(2, 2), 5)],
     doc="View a diagonal as a new last dimension. A positive `offset` is above the main one.",
 )
