@@ -105,7 +105,8 @@ def _polynomial(
         at, degrees = points.double(), degrees.long()
         at = 2 * at - 1 if name.startswith("shifted") else at
         result, previous, current = (degrees == 0).double(), 1, linear(at)
-        for k in range(1, int(degrees._all_members().max()) + 1 if degrees.numel() else 0):
+        has_values = degrees.numel() and not degrees.is_meta
+        for k in range(1, int(degrees._all_members().max()) + 1 if has_values else 0):
             result = ops.where(degrees == k, current, result)
             previous, current = current, following(at, k, current, previous)
         return result.to(points.dtype)
