@@ -24,7 +24,7 @@ class intercepting:
         remaining = handlers()
         if self.handler in remaining:
             remaining.remove(self.handler)
-        chain = None
+        chain: Any = None
         for handler in reversed(remaining):
             chain = handler, chain
         _core.set_interceptors(chain)

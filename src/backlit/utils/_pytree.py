@@ -1,11 +1,12 @@
 """Nested containers of tensors. It is private in PyTorch too, but libraries use it."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from backlit.func import _trees
 
-Context = PyTree = Any
+Context: TypeAlias = Any
+PyTree: TypeAlias = Any
 TreeSpec = _trees.Branch
 tree_flatten = _trees.flatten
 
