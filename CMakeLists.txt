@@ -39,13 +39,26 @@ file(GLOB vector_kernels CONFIGURE_DEPENDS csrc/kernels/vector/*.cpp)
 
 # Integers wrap, as tensors' do. No -ffast-math: NaN and infinity must behave.
 set(options -fwrapv -fno-math-errno -Wall -Wno-invalid-offsetof -Wno-psabi)
+# Clang takes a constant that only discarded branches read for an unused one.
+list(APPEND options $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-unused-const-variable>)
+
+set(BACKLIT_SANITIZE "" CACHE STRING "What -fsanitize= takes, such as address,undefined")
+if(BACKLIT_SANITIZE)
+  add_compile_options(-fsanitize=${BACKLIT_SANITIZE} -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${BACKLIT_SANITIZE})
+  set(fast -O1)
+  set(fastest -O1)
+else()
+  set(fast -O2)
+  set(fastest -O3)
+endif()
 
 nanobind_add_module(_core NOMINSIZE NOSTRIP ${core} ${generated_rules})
 add_dependencies(_core generate)
 target_include_directories(_core PRIVATE csrc)
-target_compile_options(_core PRIVATE ${options} -O2 -fno-strict-aliasing -fno-plt)
+target_compile_options(_core PRIVATE ${options} ${fast} -fno-strict-aliasing -fno-plt)
 target_link_libraries(_core PRIVATE Threads::Threads)
-set_source_files_properties(${scalar_kernels} ${generated_rules} PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(${scalar_kernels} ${generated_rules} PROPERTIES COMPILE_OPTIONS ${fastest})
 
 # The baseline comes first, so that the linker prefers its copy of any shared inline function.
 set(levels baseline)
@@ -61,7 +74,7 @@ foreach(level IN LISTS levels)
   add_dependencies(${level} generate)
   target_include_directories(${level} PRIVATE csrc)
   target_compile_definitions(${level} PRIVATE BACKLIT_LEVEL=${level})
-  target_compile_options(${level} PRIVATE ${options} -O3 ${${level}_options})
+  target_compile_options(${level} PRIVATE ${options} ${fastest} ${${level}_options})
   target_link_libraries(_core PRIVATE ${level})
 endforeach()
 

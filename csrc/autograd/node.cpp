@@ -137,7 +137,7 @@ void destroy_node(PyObject* self) {
   // Whatever else the node holds leads to older nodes only by way of these.
   for (Edge& edge : node.edges)
     if (edge.node) orphans.push_back(edge.node.release());
-  node.~NodeFields();
+  static_cast<NodeFields&>(node).~NodeFields();
   ++destroyed_counter;
   if (!is_native(type) || !spare_nodes.push(self)) type->tp_free(self);
   Py_DECREF(type);

@@ -118,7 +118,7 @@ void destroy_tensor(PyObject* self) {
   // A chain of `.grad`s can be as long as the user makes it.
   while (tensor.grad && tensor.grad->ob_refcnt == 1 && tensor.grad->grad)
     tensor.grad = TensorRef(std::move(tensor.grad->grad));
-  tensor.~TensorFields();
+  static_cast<TensorFields&>(tensor).~TensorFields();
   if (type != tensor_type || !spare_tensors.push(self)) type->tp_free(self);
   Py_DECREF(type);
 }
