@@ -56,8 +56,9 @@ def added_globals() -> dict[str, Any]:
 @functools.cache
 def standard_globals() -> dict[str, Any]:
     entries = [
-        collections.OrderedDict, collections.Counter, bytearray, complex, set, frozenset,
+        collections.OrderedDict, collections.Counter, complex, set, frozenset,
         (_encode_latin1, "_codecs.encode"), (_empty_bytes, "builtins.bytes"),
+        (_filled_bytearray, "builtins.bytearray"),
         backlit.Tensor, backlit.nn.Parameter, backlit.Size, backlit.device, TorchVersion,
         UntypedStorage, *STORAGE_CLASSES.values(),
         *((dtype, f"torch.{str(dtype).rpartition('.')[2]}") for dtype in STORAGE_CLASSES),
@@ -86,3 +87,8 @@ def _encode_latin1(text: str, encoding: str) -> bytes:
 
 def _empty_bytes() -> bytes:
     return b""
+
+
+def _filled_bytearray(contents: bytes | str = b"", encoding: str = "latin-1") -> bytearray:
+    """Take contents only: given a number, the real one would fill that much memory."""
+    return bytearray(contents.encode(encoding) if isinstance(contents, str) else b"" + contents)

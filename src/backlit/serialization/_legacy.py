@@ -5,6 +5,7 @@ import pickle
 import struct
 from typing import IO, Any
 
+from backlit.serialization._bounded import BoundedUnpickler
 from backlit.serialization._reading import DTYPES, Reader
 from backlit.serialization._writing import Storages
 from backlit.storage import UntypedStorage
@@ -80,7 +81,7 @@ class _Inert:
     __init__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
-class _Skimmer(pickle._Unpickler):
+class _Skimmer(BoundedUnpickler):
     """Reads a pickle without running any of it, noting the element size of each storage."""
 
     def __init__(self, file: IO[bytes], widths: dict[str, int]) -> None:

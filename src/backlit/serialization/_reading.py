@@ -11,6 +11,7 @@ from typing import IO, Any, ClassVar
 
 import backlit
 from backlit.serialization._allowed import added_globals, standard_globals
+from backlit.serialization._bounded import BoundedUnpickler
 from backlit.serialization._names import own_module
 from backlit.storage import STORAGE_CLASSES, TypedStorage, UntypedStorage
 
@@ -23,11 +24,10 @@ class Refusal(pickle.UnpicklingError):
     """The file is sound, but holds more than `weights_only` lets in."""
 
 
-class _WeightsUnpickler(pickle._Unpickler):
+class _WeightsUnpickler(BoundedUnpickler):
     """Resolves only allowed names, and lets a file set attributes only on what it has made."""
 
-    dispatch: ClassVar[Any] = dict(pickle._Unpickler.dispatch)  # type: ignore[misc]
-    stack: list[Any]
+    dispatch: ClassVar[Any] = dict(BoundedUnpickler.dispatch)
 
     def find_class(self, module: str, name: str) -> Any:
         renamed = (_compat_pickle.IMPORT_MAPPING.get(module, module), name)

@@ -1,0 +1,65 @@
+"""The library still works after it runs out of memory or is interrupted."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import backlit
+
+# Fills the memory under a cap, three times over, and then takes a gradient.
+EXHAUSTING = """
+import resource, backlit
+x = backlit.ones({size}, requires_grad=True)
+x.sum().backward()
+with open("/proc/self/statm") as status:
+    used = int(status.read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (32 << 20),) * 2)
+for _ in range(3):
+    y = x
+    try:
+        while True:
+            y = y.tanh()
+    except (MemoryError, RuntimeError):
+        del y
+x.grad = None
+(x * 3).sum().backward()
+print(x.grad.mean().item())
+"""
+
+
+@pytest.mark.own_allocator
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+@pytest.mark.parametrize("size", [1, 1000, 500_000])
+def test_after_memory_runs_out(size):
+    command = [sys.executable, "-c", EXHAUSTING.format(size=size)]
+    assert subprocess.check_output(command, text=True, timeout=120) == "3.0\n"
+
+
+def test_after_an_allocation_fails_in_backward():
+    x = backlit.ones(3, requires_grad=True)
+    y = x.exp()
+    handle = y.register_hook(lambda grad: backlit.empty(1 << 60, dtype=backlit.uint8))
+    with pytest.raises(RuntimeError, match="can't allocate memory"):
+        y.sum().backward()
+    handle.remove()
+    y.sum().backward()
+    assert backlit.is_grad_enabled() and x.grad.tolist() == y.tolist()
+
+
+def test_a_signal_stops_a_backward_pass_that_runs_no_python():
+    x = y = backlit.ones(20_000, requires_grad=True)
+    step = backlit.ones(20_000)
+    for _ in range(20_000):
+        y = y * step
+    y.register_hook(lambda grad: signal.setitimer(signal.ITIMER_VIRTUAL, 0.001) and None)
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            y.sum().backward()
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert x.grad is None
+    (x * 2).sum().backward()
+    assert x.grad[0] == 2
