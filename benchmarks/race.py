@@ -29,7 +29,7 @@ def parse_options():
     add("--scale", type=float, default=1.0, help="multiplies the workloads' sizes")
     add("--seconds", type=float, default=1.0, help="how long each process is timed")
     add("--rounds", type=int, default=1, help="processes for each figure; the fastest counts")
-    add("--cache", type=Path, help="keep torch.compile's cache, and its cold times, in this folder")
+    add("--cache", type=Path, help="keep torch.compile's cache in this folder")
     add("--results", type=Path, help="a JSON file of results that this run adds to")
     add("--write", action="store_true", help="put the tables and chart in docs/performance.md")
     options = parser.parse_args()
@@ -51,13 +51,7 @@ def run_process(contender, workload, options, cache):
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if "Error" in line.partition(":")[0]]
         return {"error": (errors or [f"exit status {done.returncode}"])[-1][:200]}
-    run = json.loads(done.stdout.splitlines()[-1])
-    if contender == "torch.compile":  # Its first calls count as they were before it had a cache.
-        cold = cache / f"cold-{workload}-{options.scale:g}.json"
-        if not cold.exists():
-            cold.write_text(json.dumps(run["early"]))
-        run["early"] = json.loads(cold.read_text())
-    return run
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def race(workload, options, cache, row):
@@ -98,6 +92,8 @@ def main():
                 options.results.write_text(json.dumps(by_scale))
     results = {name: results[name] for name in WORKLOADS if name in results}
     tables = report.tables(results, options.scale, peaks)
+    if options.cache:
+        tables += "\n`torch.compile` kept its cache between runs, which shortens its first calls.\n"
     print(tables)
     if options.write:
         write_docs(tables, report.chart(results))
