@@ -17,7 +17,7 @@ $(VENV)/.tools:
 
 $(VENV)/.built: $(VENV)/.tools pyproject.toml CMakeLists.txt $(NATIVE)
 	@echo "Building backlit; the first time, this takes a few minutes."
-	$(BIN)/pip install --quiet --no-build-isolation --editable ".[examples,test]"
+	$(BIN)/pip install --quiet --no-build-isolation --editable ".[distributed,examples,test]"
 	touch $@
 
 $(VENV)/.pytorch: $(VENV)/.built

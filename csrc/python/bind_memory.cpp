@@ -114,6 +114,7 @@ void bind_memory(nb::module_& module) {
   module.def("take_memory", take_memory);
   module.def("take_history", take_history);
   module.def("grow_storage", grow_storage);
+  module.def("trade_memory", trade_memory);
   module.def("storage_bytes", storage_bytes);
   module.def("storage_owner", [](Tensor& tensor) { return tensor.storage->owner; });
   module.def("mark_shared", [](Tensor& tensor) {

@@ -50,4 +50,16 @@ void grow_storage(Tensor& tensor, int64_t bytes) {
   WithoutGil::retire(larger->storage);
 }
 
+bool trade_memory(Tensor& tensor, Tensor& other) {
+  Storage &ours = *tensor.storage, &theirs = *other.storage;
+  if (ours.bytes != theirs.bytes || ours.device != theirs.device)
+    fail("only storages of one size and device can trade their memory");
+  if (thread_state.trace) hook("refuse_while_recording", "move a tensor to shared memory");
+  std::swap(ours.data, theirs.data);
+  std::swap(ours.owner, theirs.owner);
+  std::swap(ours.shared, theirs.shared);
+  WithoutGil::retire(other.storage);
+  return theirs.shared;
+}
+
 }  // namespace backlit

@@ -11,6 +11,10 @@ void take_memory(Tensor& tensor, const Tensor& source);
 // Moves a storage to a larger block, for every tensor that shares it.
 void grow_storage(Tensor& tensor, int64_t bytes);
 
+// Swaps two storages' memory under all their views. Says whether NumPy or DLPack can reach what
+// `other` now holds, which must then be kept alive.
+bool trade_memory(Tensor& tensor, Tensor& other);
+
 // All of a tensor's storage, as uint8.
 TensorRef storage_bytes(const Tensor& tensor);
 

@@ -12,15 +12,20 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
 _USAGE = "%(prog)s [options] (script | -m module | -c code) [arguments ...]"
+_SET_BY_MPIEXEC = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 
 
 def main() -> None:
     """Run the program named on the command line as `python` would, under the alias."""
     options = _parse(sys.argv[1:])
     importlib.import_module("backlit.alias")
+    if any(name in os.environ for name in _SET_BY_MPIEXEC):
+        importlib.import_module("backlit.distributed._launched").prepare_rank()
     try:
         _run_watched(options) if options.explain else _run(options)
-    except SystemExit:
+    except SystemExit as exit:
+        if job := sys.modules.get("backlit.distributed._job"):
+            job.note_exit(exit.code)
         raise
     except BaseException:
         # The interpreter still ends the process, so the exit status and `python -i` are its own.

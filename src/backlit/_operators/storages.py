@@ -26,3 +26,16 @@ def storage(self: Tensor) -> Any:
 @method
 def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     return importlib.import_module("backlit._tensor").reduce_tensor(self)
+
+
+@method
+def share_memory_(self: Tensor) -> Tensor:
+    """Move the storage to memory that other processes can be given. Other devices' stays."""
+    importlib.import_module("backlit.multiprocessing.reductions").share(self)
+    return self
+
+
+@method
+def is_shared(self: Tensor) -> bool:
+    """Say whether the storage is in memory that other processes can be given."""
+    return importlib.import_module("backlit.multiprocessing.reductions").is_shared(self)

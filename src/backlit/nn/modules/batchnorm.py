@@ -11,7 +11,7 @@ from backlit.nn import functional as F
 from ._weights import fill_identity, unfilled
 from .module import Module, joined, settings
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
 class _NormBase(Module):
@@ -87,8 +87,13 @@ class _BatchNorm(_NormBase):
             if momentum is None:  # the plain average of all batches
                 momentum = 1 / float(count)
         from_batch = self.training or mean is None
+        return self._normalize(input, mean, var, from_batch, momentum or 0.0)
+
+    def _normalize(
+        self, input: Tensor, mean: Any, var: Any, from_batch: bool, momentum: float
+    ) -> Tensor:
         return F.batch_norm(
-            input, mean, var, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+            input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps
         )
 
 
@@ -111,3 +116,64 @@ class BatchNorm3d(_BatchNorm):
     """`BatchNorm1d` for (batch, channels, depth, height, width)."""
 
     _input_dims = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation whose training statistics cover the batches of all a group's ranks."""
+
+    _input_dims = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+        self.process_group = process_group
+
+    def _normalize(
+        self, input: Tensor, mean: Any, var: Any, from_batch: bool, momentum: float
+    ) -> Tensor:
+        job = backlit.distributed  # a higher room, which loads here
+        if not (self.training and job.is_initialized()):
+            return super()._normalize(input, mean, var, from_batch, momentum)
+        values = input.transpose(1, -1).to(backlit.promote_types(input.dtype, backlit.float32))
+        dims = tuple(range(input.ndim - 1))
+        sums = values.sum(dims)
+        counts = backlit.full_like(sums, values.shape[:-1].numel())
+        sums, counts = job.nn.all_reduce(backlit.stack([sums, counts]), group=self.process_group)
+        batch_mean = sums / counts
+        centred = values - batch_mean
+        squares = job.nn.all_reduce(centred.square().sum(dims), group=self.process_group)
+        if mean is not None:
+            with backlit.no_grad():
+                mean.lerp_(batch_mean.to(mean.dtype), momentum)
+                var.lerp_((squares / (counts - 1)).to(var.dtype), momentum)
+        out = centred * (squares / counts + self.eps).rsqrt()
+        out = out if self.weight is None else out * self.weight
+        out = out if self.bias is None else out + self.bias
+        return out.transpose(1, -1).to(input.dtype)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """Replace each batch normalisation in a model by one of these, with the same tensors."""
+        if isinstance(module, _BatchNorm):
+            old, options = module, ("eps", "momentum", "affine", "track_running_stats")
+            module = cls(old.num_features, *(getattr(old, name) for name in options))
+            module.process_group = process_group
+            for name in "weight", "bias", "running_mean", "running_var", "num_batches_tracked":
+                setattr(module, name, getattr(old, name))
+            module.train(old.training)
+        for name, child in list(module.named_children()):
+            module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return module

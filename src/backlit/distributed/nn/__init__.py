@@ -1,0 +1,4 @@
+"""Communication that is part of the graph."""
+
+from . import functional
+from .functional import *

@@ -1,0 +1,80 @@
+"""Memory that processes share, and how `multiprocessing` passes a tensor in it."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import tempfile
+import weakref
+from multiprocessing.reduction import DupFd, ForkingPickler
+from typing import Any
+
+import backlit
+from backlit import Tensor, _core
+from backlit._types import CPU
+from backlit.storage import TypedStorage, UntypedStorage
+
+
+class _Segment:
+    """A nameless file, mapped. It goes when the last process lets go, however that ends."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor)
+        self._mapping = mmap.mmap(descriptor, 0)
+        # What NumPy may still be looking at, if the tensor was moved here.
+        self.former_memory: Tensor | None = None
+
+    def as_bytes(self, size: int) -> Tensor:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+        return _core.from_pointer(address, (size,), (1,), backlit.uint8, CPU, self, True)
+
+
+def _new_segment(size: int) -> _Segment:
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("backlit-shared")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, max(size, 1))
+    return _Segment(descriptor)
+
+
+def is_shared(tensor: Tensor) -> bool:
+    """Say whether a tensor's storage is in a segment."""
+    return isinstance(_core.storage_owner(tensor), _Segment)
+
+
+def share(tensor: Tensor) -> None:
+    """Move a host tensor's storage to a segment. Its other views move with it."""
+    if tensor.device.type == "cpu" and not is_shared(tensor):
+        old = _core.storage_bytes(tensor)
+        segment = _new_segment(old.numel())
+        new = segment.as_bytes(old.numel()).copy_(old)
+        if _core.trade_memory(tensor, new):
+            segment.former_memory = new
+
+
+def _reduce_storage(storage: TypedStorage) -> tuple[Any, ...]:
+    memory = storage.untyped()._bytes
+    if memory.device.type != "cpu":
+        return storage.__reduce_ex__(2)  # type: ignore[return-value]
+    share(memory)
+    handle = DupFd(_core.storage_owner(memory).descriptor)
+    return _rebuild_storage, (handle, memory.numel(), storage.dtype)
+
+
+def _rebuild_storage(handle: Any, size: int, dtype: backlit.dtype) -> TypedStorage:
+    memory = _Segment(handle.detach()).as_bytes(size)
+    return TypedStorage(wrap_storage=UntypedStorage._over(memory), dtype=dtype)
+
+
+def _reduce_tensor(tensor: Tensor) -> Any:
+    if tensor.requires_grad and not tensor.is_leaf:
+        raise RuntimeError("a non-leaf tensor's graph cannot cross to another process: detach() it")
+    return tensor.__reduce_ex__(2)
+
+
+ForkingPickler.register(TypedStorage, _reduce_storage)
+ForkingPickler.register(Tensor, _reduce_tensor)
