@@ -68,8 +68,10 @@ def _watch(child: int, rank: str) -> NoReturn:
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == 0:
         os._exit(0)
-    how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    announce_end(rank, how if status < 0 else f"exited with status {status}")
+    if status < 0:
+        announce_end(rank, f"was killed by signal {-status} ({signal.strsignal(-status)})")
+    else:
+        announce_end(rank, f"exited with status {status}")
     if "PMI_FD" in os.environ:
         # What MPI_Abort would send. MPICH's launcher can miss a death before MPI has started.
         with contextlib.suppress(OSError):
