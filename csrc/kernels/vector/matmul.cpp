@@ -1,7 +1,6 @@
 // Plans a matrix product: which way round, in what blocks, and on how many threads.
 #include "kernels/matmul.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "kernels/scratch.h"
@@ -16,8 +15,9 @@ namespace {
 constexpr int64_t cached_bytes = 32 << 10;
 // Vector multiply-adds that make it worth waking a thread.
 constexpr int64_t work_per_thread = 16384;
-// The rows of a column-major a that are packed together.
-constexpr int64_t group_rows = 8 * tile_rows;
+// The rows of a column-major a that are packed together: whole strips and whole vectors.
+template <class T>
+constexpr int64_t group_rows = std::lcm(4 * tile_rows, lanes<T>);
 // With this few rows, b is read too few times to repay packing it.
 constexpr int64_t few_rows = 3;
 
@@ -108,30 +108,29 @@ void multiply_by_dots(const Product<T>& p) {
   }
 }
 
-// Copies a column-major `a` a few cache lines of each column at a time, into strips.
+// Copies a column-major `a` a few vectors of each column at a time, so that they lie together.
 template <class T>
 void multiply_packing_left(int64_t m, int64_t n, int64_t k, Matrix<const T> a, Panels<T> b,
                            Destination<T> to) {
-  Scratch<T> strips(group_rows * k);
-  for (int64_t row = 0; row < m; row += group_rows) {
-    const int64_t rows = smaller(group_rows, m - row), whole = rows - rows % tile_rows;
-    for (int64_t j = 0; j < k; ++j) {
-      const T* source = &a(row, j);
-      for (int64_t i = 0; i < rows; i += line_length<T>) {
-        __builtin_prefetch(source + 8 * a.column_stride + i);
-      }
-      for (int64_t i = 0; i < whole; i += tile_rows) {
-        std::memcpy(strips + i * k + j * tile_rows, source + i, tile_rows * sizeof(T));
-      }
-      for (int i = 0; i < tile_rows; ++i) {
-        if (whole + i < rows) strips[whole * k + j * tile_rows + i] = source[whole + i];
+  constexpr int64_t height = group_rows<T>;
+  Scratch<T> buffer(height * k);
+  T* const group = buffer;
+  for (int64_t row = 0; row < m; row += height) {
+    const int64_t rows = smaller(height, m - row);
+    if (rows < height) {
+      copy_matrix<T>(rows, k, a.from(row, 0), {group, 1, height});
+    } else {
+      for (int64_t j = 0; j < k; ++j) {
+        const T* source = &a(row, j);
+        for (int i = 0; i < height; i += line_length<T>) {
+          __builtin_prefetch(source + 8 * a.column_stride + i);
+        }
+        for (int i = 0; i < height; i += lanes<T>) store(group + j * height + i, load(source + i));
       }
     }
-    for (int64_t i = 0; i < rows; i += tile_rows) {
-      multiply_tiles<T>(smaller(tile_rows, rows - i), n, k, {strips + i * k, 1, tile_rows}, b, to);
-      to.out += tile_rows * to.out_stride;
-      if (to.addend) to.addend += tile_rows * to.addend_stride;
-    }
+    multiply_tiles<T>(rows, n, k, {group, 1, height}, b, to);
+    to.out += height * to.out_stride;
+    if (to.addend) to.addend += height * to.addend_stride;
   }
 }
 

@@ -195,6 +195,16 @@ Panels<T> pack(int64_t k, int64_t n, Matrix<const T> b, T* buffer) {
       }
     }
   }
+  // Columns that are runs: while one panel is turned, ask for the same lines of the next.
+  for (; b.row_stride == 1 && k >= 4 * line_length<T> && column + 2 * width <= n; column += width) {
+    constexpr int64_t depth = line_length<T>;
+    for (int64_t row = 0; row < k; row += depth) {
+      const int64_t i = smaller(row, k - depth);
+      for (int64_t j = 0; j < width; ++j) __builtin_prefetch(&b(i, column + width + j), 0, 2);
+      copy_transposed(depth, width, &b(i, column), b.column_stride, buffer + column * k + i * width,
+                      width);
+    }
+  }
   for (; column < n; column += width) {
     T* panel = buffer + column * k;
     // Stale bits in the spare lanes could be denormal, which is slow.
