@@ -50,6 +50,10 @@ void note_fill(Tensor& tensor, bool afresh) {
 }
 
 void accumulate_into_leaf(Tensor& leaf, TensorRef grad) {
+  if (grad && leaf.grad_fn)
+    fail(
+        "leaf variable has been moved into the graph interior: it was detached and then edited "
+        "in place after this graph had used it");
   if (!grad || !leaf.wants_grad) return;
   if (grad->shape != leaf.shape)
     fail("a leaf has shape ", leaf.shape, ", but had shape ", grad->shape,

@@ -93,14 +93,6 @@ struct Subscript {
   bool has_mask = false;
 };
 
-// `value` without the leading ones that it has beyond `ndim` dimensions.
-TensorRef without_spare_dims(TensorRef value, int ndim) {
-  int spare = 0;
-  while (value->ndim() - spare > ndim && value->shape[spare] == 1) ++spare;
-  if (!spare) return value;
-  return call<"view">(value, Dims(value->shape.begin() + spare, value->shape.end()));
-}
-
 void assign(const Subscript& target, PyObject* given) {
   Tensor& view = *target.view;
   const Ref number = is_tensor(given) ? nullptr : to_plain_number(given);
@@ -114,7 +106,11 @@ void assign(const Subscript& target, PyObject* given) {
                            : TensorRef(&as_tensor(given));
   if (value->ndim() == 0 && view.ndim() && !value->device())
     return void(call<"fill_">(view, value));
-  value = without_spare_dims(std::move(value), view.ndim());
+  if (value->shape != view.shape) {
+    // It may have more dimensions than the target, if those are of size one.
+    const auto first = std::ranges::find_if(value->shape, [](int64_t size) { return size != 1; });
+    value = call<"view">(value, Dims(first, value->shape.end()));
+  }
   call<"copy_">(view, value->shape == view.shape ? value : call<"expand">(value, view.shape));
 }
 

@@ -106,7 +106,10 @@ def _polynomial(
         at = 2 * at - 1 if name.startswith("shifted") else at
         result, previous, current = (degrees == 0).double(), 1, linear(at)
         has_values = degrees.numel() and not degrees.is_meta
-        for k in range(1, int(degrees._all_members().max()) + 1 if has_values else 0):
+        highest = int(degrees._all_members().max()) if has_values else 0
+        if highest > 100_000:
+            raise RuntimeError(f"{name} takes degrees up to 100,000, but got {highest}")
+        for k in range(1, highest + 1):
             result = ops.where(degrees == k, current, result)
             previous, current = current, following(at, k, current, previous)
         return result.to(points.dtype)

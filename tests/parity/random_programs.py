@@ -66,8 +66,9 @@ def difference(seed):
             return "\n".join([*lines, verdict, *(run.message for run in runs)])
         if ours and ("backward(" in line or "grad(" in line):
             return None  # How far a failed pass had got is not specified.
-        # Not after every line: looking at a view brings its history up to date.
-        if len(lines) % 4 == 0 or line.startswith("sum("):
+        # Not after every line: looking at a view brings its history up to date. In PyTorch, so
+        # does an operator that fails.
+        if ours or len(lines) % 4 == 0 or line.startswith("sum("):
             ours, theirs = map(state, runs)
             if wrong := next((key for key in theirs if ours[key] != theirs[key]), None):
                 return "\n".join([*lines, f"{wrong} is {ours[wrong]}", f"PyTorch: {theirs[wrong]}"])

@@ -18,12 +18,17 @@ def _split_by_sizes(input: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tens
 
 
 @composite(name="split", method=False)
-def _split_by_either(
-    tensor: Tensor, split_size_or_sections: Any, dim: int = 0
+def _split_by_keyword(
+    tensor: Tensor, split_size_or_sections: int, dim: int = 0
 ) -> tuple[Tensor, ...]:
-    if not isinstance(split_size_or_sections, int | tuple | list):
-        raise TypeError(f"split() needs a size or sizes, but got {split_size_or_sections!r}")
     return tensor.split(split_size_or_sections, dim)
+
+
+@composite(name="split", method=False)
+def _split_by_keyword_sizes(
+    tensor: Tensor, split_size_or_sections: Ints, dim: int = 0
+) -> tuple[Tensor, ...]:
+    return tensor.split_with_sizes(split_size_or_sections, dim)
 
 
 @composite(function=False)

@@ -91,8 +91,10 @@ def _split_by_tensor(
 def tensor_split(input: Tensor, sections: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut along a dimension into so many nearly equal views, or at the listed indices."""
     check_ndim("tensor_split", input, 1)
-    if sections <= 0:
-        raise RuntimeError(f"number of sections must be larger than 0, got {sections}")
+    if not 0 < sections <= 2**24:
+        raise RuntimeError(
+            f"number of sections must be larger than 0, at most 2**24; got {sections}"
+        )
     size, longer = divmod(input.size(dim), sections)
     return _split_at(input, [i * size + min(i, longer) for i in range(1, sections)], dim)
 
