@@ -79,7 +79,9 @@ def _run(options: argparse.Namespace) -> None:
     target, *arguments = options.program
     program = sys.modules["__main__"] = ModuleType("__main__")
     namespace = vars(program)
-    namespace.update(__builtins__=builtins, __annotations__={})
+    namespace["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        namespace["__annotations__"] = {}
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` calls
     if options.module:
         sys.argv = ["-m", *arguments]
