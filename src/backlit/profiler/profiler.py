@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any, Self
 
-from .. import cuda
 from ..autograd import profiler as plain
+from ..cuda._selection import is_available
 
 
 class ProfilerActivity(Enum):
@@ -36,7 +36,7 @@ _RECORDING = ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE
 
 def supported_activities() -> set[ProfilerActivity]:
     """Return the activities that can be timed on this machine."""
-    return {ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * cuda.is_available()}
+    return {ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * is_available()}
 
 
 def schedule(
