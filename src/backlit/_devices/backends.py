@@ -59,7 +59,8 @@ def device_of(values: tuple[Any, ...]) -> device:
 
 def compute_elsewhere(op: _core.Operator, args: tuple[Any, ...], out: Any) -> None:
     """Fill the outputs of a native operator that has a tensor off the host."""
-    backend_of(device_of((out, args)).type).compute(op, args, out)
+    where = out.device if isinstance(out, Tensor) else CPU
+    backend_of((device_of((out, args)) if where is CPU else where).type).compute(op, args, out)
 
 
 def compute_group(where: device, count: int, steps: Any) -> None:

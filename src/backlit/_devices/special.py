@@ -15,12 +15,18 @@ def _polygamma(xp: Any, sp: Any, n: Any, x: Any) -> Any:
     return (2 * (n % 2) - 1) * sp.gamma(n + 1) * sp.zeta(n + 1, x)
 
 
+def _airy_ai(xp: Any, sp: Any, x: Any) -> Any:
+    if not hasattr(sp, "airy"):
+        raise NotImplementedError("special.airy_ai is built only for the CPU")
+    return sp.airy(x)[0]
+
+
 # Those that are not the library's function of the same name.
 _OTHERS: dict[str, Callable[..., Any]] = {
     "lgamma": lambda xp, sp, x: xp.where(xp.isinf(x), xp.inf, sp.gammaln(x)),
     "polygamma": _polygamma,
     "exponent": lambda xp, sp, x: xp.frexp(x)[1],
-    "airy_ai": lambda xp, sp, x: sp.airy(x)[0],
+    "airy_ai": _airy_ai,
     "spherical_j0": lambda xp, sp, x: xp.where(xp.isinf(x), 0, xp.where(x == 0, 1, xp.sin(x) / x)),
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _core
 from .._core import Node, Tensor
-from . import cuts, freed, graphs, leaves, names, overwrites, reporting, source
+from . import cuts, devices, freed, graphs, leaves, names, overwrites, reporting, source
 from .finding import Finding, Quote, quote, render
 
 
@@ -91,10 +91,12 @@ def _non_leaf(harm: str, note: str) -> Callable[[Tensor], Finding]:
 
 
 _CAUSES: dict[str, Callable[..., Finding | None]] = {
+    "device_fault": devices.kernel_fault,
     "edited_leaf": overwrites.edited_leaf,
     "edited_view": overwrites.edited_view,
     "freed_graph": freed.second_backward,
     "inference_tensor": overwrites.inference_tensor,
+    "mixed_devices": devices.mixed_devices,
     "no_parameters": _no_parameters,
     "non_leaf_flag": _non_leaf("has no flag of its own", "set here"),
     "non_leaf_grad": _non_leaf("gets no `.grad`", "read here"),

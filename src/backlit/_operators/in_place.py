@@ -75,6 +75,11 @@ def write_out(op: Operator, args: tuple[Any, ...], out: Any) -> Any:
         )
     for target, value in zip(targets, results, strict=True):
         _check_castable(value, target)
+        if target.device is not value.device and value.ndim and tensors_in(args):
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but the result of {op.entry.name} "
+                f"is on {value.device} and `out` is on {target.device}"
+            )
         if target.shape != value.shape:
             if target.numel():
                 warnings.warn(

@@ -23,8 +23,9 @@ def _labels_and_weights(
     target = (target if input.ndim > 1 else target.reshape(())).long()
     counted = target != ignore_index
     labels = target * counted
-    weights = counted.to(input.dtype) if weight is None else weight.reshape(-1)[labels] * counted
-    return min(input.ndim - 1, 1), labels, weights
+    # A subscript would wait for a GPU, to read a lone label as a number.
+    scale = 1 if weight is None else ops._index(weight.reshape(-1), (labels,))
+    return min(input.ndim - 1, 1), labels, counted.to(input.dtype) * scale
 
 
 def _nll_loss(input: Any, target: Any, weight: Any, reduction: int, ignore_index: int) -> Any:

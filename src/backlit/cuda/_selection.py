@@ -11,9 +11,19 @@ from .._devices.backends import resolve_device
 from .._types import Device
 
 __all__ = [
-    *("current_device", "device", "device_count", "device_of", "get_device_capability"),
-    *("get_device_name", "get_device_properties", "init", "is_available", "is_bf16_supported"),
-    *("is_initialized", "set_device", "synchronize"),
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "set_device",
+    "synchronize",
 ]
 
 

@@ -11,8 +11,12 @@ from . import _selection
 from ._selection import is_initialized, resolve
 
 __all__ = [
-    *("empty_cache", "max_memory_allocated", "mem_get_info", "memory_allocated"),
-    *("memory_reserved", "reset_peak_memory_stats"),
+    "empty_cache",
+    "max_memory_allocated",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_peak_memory_stats",
 ]
 
 

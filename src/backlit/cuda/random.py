@@ -10,8 +10,15 @@ from .._types import Device
 from ._selection import device_count, is_available, resolve
 
 __all__ = [
-    *("get_rng_state", "get_rng_state_all", "initial_seed", "manual_seed", "manual_seed_all"),
-    *("seed", "seed_all", "set_rng_state", "set_rng_state_all"),
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
+    "manual_seed",
+    "manual_seed_all",
+    "seed",
+    "seed_all",
+    "set_rng_state",
+    "set_rng_state_all",
 ]
 
 

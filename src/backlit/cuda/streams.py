@@ -150,7 +150,7 @@ def set_stream(stream: Stream | None) -> None:
 @contextmanager
 def stream(stream: Stream | None) -> Iterator[None]:
     """Make a stream, and its device, the current ones for a block. None changes nothing."""
-    with _selection.device(stream and stream.device):
+    with _selection.device(stream.device if stream else None):
         before = stream and current_stream()
         set_stream(stream)
         try:

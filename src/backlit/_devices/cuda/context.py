@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any
 
 from ..._types import device
@@ -9,6 +10,7 @@ from .. import gpus
 
 xp = gpus.library()
 cupyx = gpus.survey().extensions
+_UNCHANGED = nullcontext()
 
 
 def canonical(wanted: device) -> device:
@@ -25,4 +27,4 @@ def canonical(wanted: device) -> device:
 
 def on(where: device) -> Any:
     """Return a context in which a device is the current one."""
-    return xp.cuda.Device(where.index)
+    return _UNCHANGED if xp.cuda.runtime.getDevice() == where.index else xp.cuda.Device(where.index)

@@ -27,15 +27,16 @@ _sites: dict[tuple[Any, int], tuple[int, Origin]] = {}
 _probe = _new(None, (), None, None, int64, CPU)
 
 
-def _blank_record(where: device) -> Tensor:
-    return _new(None, (_WORDS,), None, 0, int64, where)
+def _cleared(record: Tensor) -> Tensor:
+    # This waits, so every stream sees the zeros.
+    transfers.move_bytes(record, _new(None, (_WORDS,), None, 0, int64, CPU))
+    return record
 
 
 def fault_operands(where: device) -> dict[str, Any]:
     """Return the operands `fault` and `site`, with which a kernel's body can call `report`."""
     if where not in _records:
-        _records[where] = _blank_record(where)
-        transfers.wait_for_stream(where)  # Other streams will use it too.
+        _records[where] = _cleared(_new(None, (_WORDS,), None, None, int64, where))
     _core.mark_made(_probe)
     origin = _probe._origin
     site, _ = _sites.setdefault((origin.code, origin.offset), (len(_sites) + 1, origin))
@@ -50,7 +51,7 @@ def raise_if_any(where: device) -> None:
     transfers.move_bytes(noted, _records[where])
     site, problem, *values = noted.tolist()
     if site:
-        transfers.move_bytes(_records[where], _new(None, (_WORDS,), None, 0, int64, CPU))
+        _cleared(_records[where])
         error, text = _PROBLEMS[problem]
         origin = next(origin for number, origin in _sites.values() if number == site)
         raise error(hook("diagnose")("device_fault", text.format(*values), origin, where))

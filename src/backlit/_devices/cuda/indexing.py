@@ -27,6 +27,7 @@ _ACTIONS = {
     "write_if_last": "if (value_is_last) element = value;",
     "claim": "atomicMax(&element, position);",
     "check_claim": "value = element == position;",
+    "locate": "value = Long(&element);",
     "add": "atomic_add(element, value);",
     **{
         name: f"atomic_update(element, [&](auto old) {{ return {fold}; }});"
@@ -80,14 +81,13 @@ def _along(input: Tensor, dim: int, index: Tensor) -> Selection:
 
 
 @cache
-def _body(action: str, count: int, wraps: bool, error: type[Exception]) -> str:
-    problem = "bad_subscript" if error is IndexError else "bad_index"
+def _body(action: str, count: int, wraps: bool, problem: str) -> str:
     lines = ["Long offset = 0;"]
     for i in range(count):
         lines += [
             f"if (index{i} >= size{i} || index{i} < {f'-size{i}' if wraps else 0}) {{",
             f"  Fault{{&fault, site}}.report(Problem::{problem}, index{i}, dim{i}, size{i});",
-            *(["  store(value, 0);"] if action in ("read", "check_claim") else []),
+            *(["  store(value, 0);"] if action in ("read", "check_claim", "locate") else []),
             "  continue;",
             "}",
             f"offset += (index{i} < 0 ? index{i} + size{i} : index{i}) * stride{i};",
@@ -114,7 +114,8 @@ def _transfer(
     for i, (dim, index) in enumerate(selection.indices.items()):
         operands |= {f"index{i}": index, f"dim{i}": dim}
         operands |= {f"size{i}": sizes[dim], f"stride{i}": strides[dim]}
-    body = _body(action, len(selection.indices), selection.wraps, selection.error)
+    problem = "bad_subscript" if selection.error is IndexError else "bad_index"
+    body = _body(action, len(selection.indices), selection.wraps, problem)
     launch(f"index_{action}", body, operands, row_major=True)
 
 
@@ -134,12 +135,35 @@ def _last_writes(out: Tensor, selection: Selection) -> Tensor:
     return is_last
 
 
+_ADD_RUN = """
+const Long *places = &place - position, *order = &source - position;
+if (place == 0 || (position > 0 && places[position - 1] == place)) continue;
+auto& element = *reinterpret_cast<decltype(&values)>(place);
+auto total = widen(element);
+for (Long i = position; i < count && places[i] == place; ++i)
+  total = total + widen((&values)[order[i]]);
+store(element, total);"""
+
+
+def _add_in_order(values: Tensor, out: Tensor, selection: Selection) -> None:
+    """Sort the terms by their place, so that one thread adds all of a place's, always alike."""
+    places = _new(out, values.shape, None, None, int64)
+    _transfer("locate", places, out, selection)
+    places, order = places.view(-1).sort(stable=True)
+    first = values.contiguous().view(-1)[0]
+    operands = {"place": places, "source": order.contiguous(), "values": first}
+    launch("index_add_in_order", _ADD_RUN, {**operands, "count": values.numel()})
+
+
 def _write(out: Tensor, input: Tensor, selection: Selection, values: Tensor, action: str) -> None:
     if out is not input:
         copy(out, input)
-    can_clash = values.numel() > 1 and any(i.numel() > 1 for i in selection.indices.values())
+    all_alike = values.numel() == 1
     values = values.to(out.device).expand(selection.shape)
-    if action == "write" and can_clash and values.numel():
+    can_clash = values.numel() and any(index.numel() > 1 for index in selection.indices.values())
+    if action == "add" and can_clash and _core.function("are_deterministic_algorithms_enabled")():
+        _add_in_order(values, out, selection)
+    elif action == "write" and can_clash and not all_alike:
         last = _last_writes(out, selection)
         _transfer("write_if_last", values, out, selection, value_is_last=last)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+from array import array
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -16,7 +17,7 @@ from .source import Kernel, module_source
 
 OPTIONS = ("--std=c++17",)
 # Nearly every walk has at most this many dimensions once neighbours are merged.
-USUAL_RANK = 6
+_USUAL_RANK = 6
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16
 
@@ -38,8 +39,9 @@ def _broadcast_strides(layout: Layout, ndim: int) -> list[int]:
 
 
 @lru_cache(maxsize=4096)
-def _plan(shape: Sequence[int], layouts: tuple[Layout, ...], row_major: bool) -> tuple[bytes, int]:
+def _plan(layouts: tuple[Layout, ...], row_major: bool) -> tuple[bytes, int]:
     """Return `Walk` of elements.cuh as bytes, and its rank."""
+    shape = layouts[0][0]
     steps = zip(*(_broadcast_strides(layout, len(shape)) for layout in layouts), strict=True)
     dims = [(size, step) for size, step in zip(shape, steps, strict=True) if size != 1][::-1]
     if not row_major:
@@ -52,7 +54,7 @@ def _plan(shape: Sequence[int], layouts: tuple[Layout, ...], row_major: bool) ->
             merged[-1] = inner_size * size, inner_step
         else:
             merged.append((size, step))
-    rank = max(len(merged), USUAL_RANK)
+    rank = max(len(merged), _USUAL_RANK)
     words = [math.prod(shape), len(merged), *(n for size, step in merged for n in (size, *step))]
     words += [0] * ((rank - len(merged)) * (1 + len(layouts)))
     return struct.pack(f"{len(words)}q", *words), rank
@@ -78,22 +80,25 @@ def launch(label: str, body: str, operands: dict[str, Any], row_major: bool = Fa
 
     With `row_major`, `position` counts in that order, and otherwise in the order of memory.
     """
-    tensors = [value for value in operands.values() if isinstance(value, Tensor)]
-    where, count = tensors[0].device, tensors[0].numel()
+    first = next(iter(operands.values()))
+    where, count = first.device, first.numel()
     if count == 0:
         return
-    # A kernel would crash the process on another device's pointer.
-    assert all(tensor.device is where for tensor in tensors), f"{label} got mixed devices"
-    walk, rank = _plan(tensors[0].shape, tuple([(t.shape, t.stride()) for t in tensors]), row_major)
-    kinds = tuple([v.dtype if isinstance(v, Tensor) else type(v) for v in operands.values()])
-    kernel = Kernel(label, body, tuple(operands), kinds, rank)
-    packed = b"".join(
-        [
-            walk,
-            struct.pack(f"{len(tensors)}Q", *[tensor.data_ptr() for tensor in tensors]),
-            *[_pack_number(v) for v in operands.values() if not isinstance(v, Tensor)],
-        ]
-    )
+    kinds: list[Any] = []
+    layouts, addresses, numbers = [], [], b""
+    for value in operands.values():
+        if isinstance(value, Tensor):
+            # A kernel would crash the process on another device's pointer.
+            assert value.device is where, f"{label} got mixed devices"
+            kinds.append(value.dtype)
+            layouts.append((value.shape, value.stride()))
+            addresses.append(value.data_ptr())
+        else:
+            kinds.append(type(value))
+            numbers += _pack_number(value)
+    walk, rank = _plan(tuple(layouts), row_major)
+    kernel = Kernel(label, body, tuple(operands), tuple(kinds), rank)
+    packed = walk + array("Q", addresses).tobytes() + numbers
     # CuPy passes a NumPy array of one element by value.
     arguments = np.frombuffer(packed, _struct_of(len(packed)))
     with on(where):

@@ -31,7 +31,8 @@ def _axes(op: Operator, input: Tensor, rest: tuple[Any, ...]) -> tuple[int, ...]
 
 def _reduced(function: Any, input: Tensor, axis: Any, like: Tensor) -> Tensor:
     with on(input.device), reporting_shortage(input.device):
-        return from_array(function(as_array(input), axis=axis)).reshape(like.shape)
+        result = function(as_array(input), axis=axis if input.ndim else None)
+    return from_array(result).reshape(like.shape)
 
 
 def _total(name: str, op: Operator, out: Tensor, input: Tensor, *rest: Any) -> None:

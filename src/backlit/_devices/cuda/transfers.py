@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from ..._core import Tensor
-from ..._types import CPU, device
+from ..._types import CPU
 from .context import on, xp
-
-
-def wait_for_stream(where: device) -> None:
-    """Wait until a device's current stream has done all that it was given."""
-    with on(where):
-        xp.cuda.get_current_stream().synchronize()
 
 
 def move_bytes(target: Tensor, source: Tensor) -> None:
@@ -19,7 +13,8 @@ def move_bytes(target: Tensor, source: Tensor) -> None:
     to, start = target.data_ptr(), source.data_ptr()
     between_gpus = source.device is not CPU and target.device is not CPU
     if between_gpus:
-        wait_for_stream(source.device)
+        with on(source.device):
+            xp.cuda.get_current_stream().synchronize()
     with on(source.device if target.device is CPU else target.device):
         stream = xp.cuda.get_current_stream()
         if between_gpus:

@@ -66,7 +66,7 @@ class ndarray:
         return len(self._values)
 
     def __iter__(self) -> Any:
-        return (self[i] for i in range(len(self)))
+        return iter(apply(list, self))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("shape", "strides", "dtype", "ndim", "size", "itemsize", "nbytes", "flags"):
@@ -163,4 +163,4 @@ for _name in ("lshift", "rshift", "getitem", "setitem"):
     _add_operator(f"__{_name}__")
 for _kind in bool, int, float:
     _add_conversion(_kind)
-ndarray.__str__ = ndarray.__format__ = _as_text  # type: ignore[method-assign]
+ndarray.__str__ = ndarray.__format__ = _as_text  # type: ignore[assignment, method-assign]

@@ -41,7 +41,7 @@ FUNCTIONS = {
     "ascontiguousarray": "a dtype",
     "broadcast_to": "array shape",
     "eye": "N M k dtype",
-    "matmul": "*args",
+    "matmul": "x1 x2",
     "moveaxis": "a source destination",
     "searchsorted": "a v side",
     "stack": "tup axis",

@@ -1,0 +1,16 @@
+"""These tests need a GPU, or BACKLIT_CUDA_SIMULATOR=2: see `make test-devices`."""
+
+import pytest
+
+import backlit
+
+
+def pytest_ignore_collect(collection_path):
+    # The backend cannot even be imported without a device.
+    return None if backlit.cuda.is_available() else True
+
+
+@pytest.fixture(autouse=True)
+def no_unreported_fault():
+    yield
+    backlit.cuda.synchronize()

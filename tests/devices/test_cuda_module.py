@@ -1,0 +1,111 @@
+"""`backlit.cuda` and its neighbours: the current device, memory, streams, and sharing."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+from devices.comparing import needs_two
+
+import backlit
+from backlit import cuda
+from backlit._devices import gpus
+
+
+@needs_two
+def test_the_current_device_belongs_to_a_thread():
+    seen = []
+    with cuda.device(1):
+        assert backlit.ones(1).cuda().device == backlit.device("cuda:1")
+        assert backlit.accelerator.current_device_index() == 1
+        thread = threading.Thread(target=lambda: seen.append(cuda.current_device()))
+        thread.start()
+        thread.join()
+    assert seen == [0] == [cuda.current_device()]
+
+
+def test_bad_devices_are_named():
+    with pytest.raises(RuntimeError, match=r"invalid device ordinal.*cuda:99"):
+        backlit.ones(1, device="cuda:99")
+    with pytest.raises(RuntimeError, match="must be cuda device"):
+        backlit.ones(1).cuda("cpu")
+    with pytest.raises(ValueError, match="Expected a cuda device"):
+        cuda.set_device("cpu")
+
+
+def test_facts():
+    assert cuda.get_device_name() and cuda.get_device_capability() >= (7, 0)
+    assert int(backlit.version.cuda.split(".")[0]) >= 12 and backlit.backends.cuda.is_built()
+    assert backlit.accelerator.current_accelerator() == backlit.device("cuda")
+    assert isinstance(cuda.LongTensor([1]), cuda.LongTensor) and cuda.FloatTensor(2).is_cuda
+
+
+def test_memory_is_counted():
+    cuda.reset_peak_memory_stats()
+    before = cuda.memory_allocated()
+    x = backlit.empty(1024, device="cuda")
+    assert cuda.memory_reserved() >= cuda.memory_allocated() == before + 4096
+    del x
+    cuda.empty_cache()
+    assert (cuda.memory_allocated(), cuda.max_memory_allocated()) == (before, before + 4096)
+
+
+def test_running_out_of_memory_leaves_the_device_usable():
+    with pytest.raises(cuda.OutOfMemoryError, match="CUDA out of memory"):
+        backlit.empty(cuda.mem_get_info()[1], device="cuda")
+    assert backlit.ones(2, device="cuda").sum().item() == 2
+
+
+def test_streams_and_events():
+    side, start, end = cuda.Stream(), cuda.Event(True), cuda.Event(True)
+    x = backlit.ones(1000, device="cuda")
+    side.wait_stream(cuda.current_stream())
+    with cuda.stream(side):
+        assert cuda.current_stream() == side != cuda.default_stream()
+        start.record()
+        doubled = x * 2
+        end.record()
+    x.record_stream(side)
+    del x
+    assert cuda.current_stream() == cuda.default_stream()
+    end.wait()
+    assert doubled.sum().item() == 2000
+    side.synchronize()
+    assert side.query() and end.query() and start.elapsed_time(end) >= 0
+    with pytest.raises(ValueError, match="enable_timing"):
+        side.record_event().elapsed_time(end)
+
+
+def test_pinned_memory():
+    x = backlit.arange(6.0).view(2, 3).t()
+    pinned = x.pin_memory()
+    assert pinned.is_pinned() and not x.is_pinned() and pinned.pin_memory() is pinned
+    assert pinned.cuda(non_blocking=True).tolist() == x.tolist()
+    with pytest.raises(RuntimeError, match="only CPU tensors"):
+        x.cuda().pin_memory()
+
+
+def only_interface(tensor):
+    return SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__, keep=tensor)
+
+
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda x: backlit.from_dlpack(gpus.library().from_dlpack(x)),
+        lambda x: backlit.from_dlpack(backlit.to_dlpack(x)),
+        lambda x: backlit.as_tensor(gpus.library().asarray(x)),
+        lambda x: backlit.asarray(only_interface(x)),
+    ],
+)
+def test_memory_is_shared_with_other_libraries(share):
+    x = backlit.zeros(3, 4, device="cuda")
+    share(x[1:, ::2]).add_(1)
+    assert x.tolist() == [[0, 0, 0, 0], [1, 0, 1, 0], [1, 0, 1, 0]]
+
+
+def test_what_cannot_be_shared():
+    assert not hasattr(backlit.ones(1), "__cuda_array_interface__")
+    with pytest.raises(RuntimeError, match="requires grad"):
+        only_interface(backlit.ones(1, device="cuda", requires_grad=True))
+    with pytest.raises(TypeError, match=r"Tensor\.cpu"):
+        backlit.ones(1, device="cuda").numpy()

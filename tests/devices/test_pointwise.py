@@ -1,0 +1,71 @@
+"""Every generated pointwise kernel against the CPU's. The simulator builds them as host C++."""
+
+import itertools
+
+import pytest
+from devices.comparing import assert_same, rehearsal
+from devices.sweeps import SWEEPS, pointwise_kernels
+
+import backlit
+from backlit._devices.cuda import launch
+from backlit._types import DTYPES
+
+pytestmark = pytest.mark.filterwarnings("ignore:Casting complex")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def built_together():
+    launch.build(pointwise_kernels())
+
+
+@pytest.mark.parametrize("sweep", SWEEPS, ids=str)
+def test_strided_and_broadcast(sweep):
+    for found, expected in zip(sweep.run("cuda"), sweep.run("cpu"), strict=True):
+        assert_same(found, expected)
+
+
+def check(program):
+    """A program gives the same list of tensors, with the same strides, on either device."""
+    with rehearsal() as kernels:
+        program("cuda")
+    launch.build(kernels)
+    for found, expected in zip(program("cuda"), program("cpu"), strict=True):
+        assert_same(found, expected)
+        assert found.stride() == expected.stride()
+
+
+def test_every_cast_rounds_and_wraps_as_on_the_cpu():
+    source = backlit.tensor([0, 1, -1, 2.5, -3.7, 0.1, 255, 256, 257, 1000.3, 1 + 2**-8]).double()
+
+    def casts(device):
+        return [source.to(a).to(device).to(b) for a, b in itertools.product(DTYPES, DTYPES)]
+
+    check(casts)
+    assert all(map(backlit.equal, (t.cpu() for t in casts("cuda")), casts("cpu")))
+
+
+def test_promotion_between_tensors_numbers_and_host_scalars():
+    def products(device):
+        vectors = [backlit.arange(3).to(device, dtype) for dtype in DTYPES]
+        scalars = [True, 3, 2.5, backlit.tensor(2.5).double(), backlit.tensor(3, device=device)]
+        return [a * b for a, b in itertools.product(vectors, [*vectors[::3], *scalars])]
+
+    check(products)
+
+
+def test_a_half_is_compared_with_a_number_as_a_half():
+    check(lambda on: [backlit.tensor([0.1, 0.2]).to(on, t) == 0.1 for t in DTYPES[6:9]])
+
+
+def test_in_place_on_a_view_and_more_dimensions_than_usual():
+    def program(device):
+        base = backlit.arange(3.0**8, device=device).view([3] * 8)
+        base[:, 1:, :, ::2].mul_(2)
+        return [base, base + base.permute(*range(7, -1, -1))]
+
+    check(program)
+
+
+def test_more_elements_than_threads(monkeypatch):
+    monkeypatch.setattr(launch, "_MOST_BLOCKS", 2)
+    check(lambda device: [backlit.arange(2000, device=device) * 3])

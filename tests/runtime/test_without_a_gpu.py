@@ -1,0 +1,53 @@
+"""What `cuda` does on a machine that has none, and that the simulator runs only when asked."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import backlit
+from backlit._devices import gpus
+
+without_gpu = pytest.mark.skipif(backlit.cuda.is_available(), reason="this machine has a GPU")
+
+
+@without_gpu
+def test_what_cpu_programs_call_anyway_is_harmless():
+    backlit.manual_seed(0)
+    expected = backlit.rand(2)
+    backlit.manual_seed(0)
+    backlit.cuda.manual_seed(1), backlit.cuda.manual_seed_all(1), backlit.cuda.empty_cache()
+    assert backlit.rand(2).equal(expected)
+    assert backlit.cuda.device_count() == backlit.cuda.max_memory_allocated() == 0
+    assert backlit.version.cuda is None and backlit.accelerator.current_accelerator() is None
+    assert not backlit.ones(1).is_pinned()
+
+
+@without_gpu
+@pytest.mark.parametrize("call", [backlit.ones(1).cuda, backlit.cuda.Stream, backlit.cuda.init])
+def test_asking_for_a_gpu_says_what_to_do(call):
+    with pytest.raises(RuntimeError, match=r"CUDA is not available: .*device='cpu'"):
+        call()
+
+
+def test_a_missing_cupy_is_named(monkeypatch):
+    monkeypatch.delenv(gpus.SIMULATOR, raising=False)
+    monkeypatch.setattr(gpus.importlib.util, "find_spec", lambda name: None)
+    assert 'pip install ".[cuda13]"' in gpus.survey.__wrapped__().obstacle
+
+
+def test_the_simulator_needs_a_number(monkeypatch):
+    monkeypatch.setenv(gpus.SIMULATOR, "yes")
+    with pytest.raises(ValueError, match="must be a number of devices, but is 'yes'"):
+        gpus.survey.__wrapped__()
+
+
+def test_the_simulator_announces_itself(tmp_path):
+    program = "import backlit; print(backlit.ones(2, device='cuda:2') * 3)"
+    environment = {**os.environ, gpus.SIMULATOR: "3", "XDG_CACHE_HOME": str(tmp_path)}
+    run = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
+    assert run.stdout == "tensor([3., 3.], device='cuda:2')\n"
+    assert "simulated on the CPU" in run.stderr
