@@ -119,7 +119,8 @@ class device:
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
         if isinstance(type, device):
-            type, index = type.type, type.index
+            given: Any = type
+            type, index = given.type, given.index
         elif isinstance(type, int):
             type, index = "cuda", type
         elif not isinstance(type, str):

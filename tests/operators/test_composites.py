@@ -62,7 +62,9 @@ PAIRS = {
     "x.scatter_reduce(0, index, y, 'prod')": "written(x, AT_INDEX, y, np.multiply)",
     "x.scatter_reduce(0, index, y, 'mean')": "written(x, AT_INDEX, y, np.add)"
     " / written(x**0, AT_INDEX, 1, np.add)",
-    "x.scatter_reduce(0, index[:1], y, 'sum', include_self=False)": "written(x, (index[0], range(4)), y[0])",
+    "x.scatter_reduce(0, index[:1], y, 'sum', include_self=False)": (
+        "written(x, (index[0], range(4)), y[0])"
+    ),
     "x.select_scatter(y[0], 0, 1)": "written(x, 1, y[0])",
     "x.slice_scatter(y[::2], step=2)": "written(x, np.s_[::2], y[::2])",
     "x.diagonal_scatter(y[:, 0])": "written(x, (range(3), range(3)), y[:, 0])",

@@ -37,7 +37,7 @@ class OptimizedModule(Module):
 
     def __init__(self, module: Module, mode: str | None = None) -> None:
         super().__init__()
-        vars(self).update(_mode=mode, _run=_compiled(module, mode), training=module.training)
+        self.__dict__.update(_mode=mode, _run=_compiled(module, mode), training=module.training)
         self._modules["_orig_mod"] = module
 
     def forward(self, *args: Any, **keywords: Any) -> Any:

@@ -146,14 +146,14 @@ class Replayer:
                 program, modules, [module.training for module in modules], layout
             )
             self.recordings[key] = [recording, *(self.recordings.get(key) or [])][:MOST_RECORDINGS]
-        while sum(len(each or [None]) for each in self.recordings.values()) > MOST_RECORDINGS:
+        while sum(len(each) if each else 1 for each in self.recordings.values()) > MOST_RECORDINGS:
             del self.recordings[next(iter(self.recordings))]
         return outcome[0]
 
 
 def _is_spent(tensor: Tensor) -> bool:
     """Say whether a backward pass has freed the tensor's graph, as it has that of a step's loss."""
-    waiting, seen = [tensor.grad_fn], set()
+    waiting, seen = [tensor.grad_fn], {tensor.grad_fn}
     while waiting:
         node = waiting.pop()
         if node._freed_by is not None:

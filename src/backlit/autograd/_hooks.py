@@ -41,7 +41,8 @@ class RemovableHandle:
         return self._registries[0], self.id, tuple(self._registries[1:])
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        hooks, self.id, extra = (*state, ())[:3]
+        hooks, self.id = state[:2]
+        extra = state[2] if state[2:] else ()
         self._registries = [registry for registry in (hooks, *extra) if registry is not None]
 
     def __enter__(self) -> RemovableHandle:

@@ -75,9 +75,7 @@ for _attribute, _value in {
 def get_gradient_edge(tensor: Tensor) -> GradientEdge:
     """Return the place in the graph where a tensor's gradient arrives."""
     if not tensor.requires_grad:
-        raise RuntimeError(
-            "It is not possible to get the gradient edge for a Tensor that does not require gradients"
-        )
+        raise RuntimeError("a Tensor that does not require gradients has no gradient edge")
     return GradientEdge(*_core.gradient_edge(tensor))
 
 
