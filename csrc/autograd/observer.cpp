@@ -75,15 +75,14 @@ void join_into(Ref& trail, const Ref& other) {
   }
 }
 
-// Whether two operands of one size were paired each with each, as a column and a row are.
-bool pairs_all(const Operator& op, Args args) {
-  if (op.tensor_parameters.size() < 2 ||
-      op.parameters[op.tensor_parameters[0]].kind > Kind::operand)
-    return false;
-  const Tensor *a = args.optional_tensor(op.tensor_parameters[0]),
-               *b = args.optional_tensor(op.tensor_parameters[1]);
-  return a && b && a->numel == b->numel && a->numel > 1 && a->shape != b->shape &&
-         (op.formula || op.name == "mse_loss");
+// The event for an operation on two operands of one size, if anyone wants it.
+const char* pairing_event(const Operator& op, Args args, bool has_trail) {
+  const auto& at = op.tensor_parameters;
+  if (at.size() < 2 || !(op.formula || op.name == "mse_loss")) return nullptr;
+  const Tensor *a = args.optional_tensor(at[0]), *b = args.optional_tensor(at[1]);
+  if (!a || !b || a->numel != b->numel || a->numel < 2) return nullptr;
+  if (a->shape != b->shape) return "broadcast";
+  return has_trail && is_wanted<"matched">() ? "matched" : nullptr;
 }
 
 }  // namespace
@@ -155,7 +154,7 @@ void observe_operation(const Operator& op, Args args, PyObject* result) {
                     [](PyObject* item) { return PyFloat_CheckExact(item); }) &&
         is_wanted<"number_used">())
       tell_of("number_used", out);
-    if (pairs_all(op, args)) tell_of("broadcast", out);
+    if (const char* event = pairing_event(op, args, trail)) tell_of(event, out);
     if (!op.creates && is_wanted<"not_finite">() && !is_finite(out)) tell_of("not_finite", out);
   });
 }

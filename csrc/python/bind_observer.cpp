@@ -44,6 +44,12 @@ Ref leaves_behind(Node& start, uint64_t mark) {
   return box(leaves);
 }
 
+// Its `grad_fn`, or else its base's. To read a stale view's own would change it, or raise.
+NodeRef last_node(Tensor& tensor) {
+  const bool is_stale = tensor.base && tensor.history_version != tensor.version->count;
+  return tensor.base && (is_stale || !tensor.grad_fn) ? tensor.base->grad_fn : tensor.grad_fn;
+}
+
 Ref pass_roots() {
   SmallVector<NodeRef, 2> nodes;
   if (Pass::current())
@@ -75,10 +81,12 @@ void bind_observer(nb::module_& module) {
   module.def("trail", [](Tensor& tensor) { return or_empty(trail_of(tensor)); });
   module.def("set_trail", set_trail);
   module.def("joined_trail", [](Node& node) { return or_empty(node.joined); });
-  module.def("set_joined_trail", [](Node& node, nb::frozenset marks) { node.joined = marks.ptr(); });
+  module.def("set_joined_trail",
+             [](Node& node, nb::frozenset marks) { node.joined = marks.ptr(); });
   module.def("finiteness", [](Tensor& tensor) { return static_cast<int>(finiteness(tensor)); });
   module.def("is_all_zero", is_all_zero);
 
+  module.def("last_node", last_node);
   module.def("leaves_behind", leaves_behind);
   module.def("was_walked", [](Node& node, uint64_t mark) { return (node.walked & mark) != 0; });
   module.def("pass_roots", pass_roots);

@@ -78,7 +78,8 @@ def _no_parameters() -> Finding | None:
     modules = [value for _, value in names.reachable() if names.is_module(value)]
     for module, name, hidden in leaves.hidden_members(modules):
         asked = quote(_core.here(), "finds none")
-        return leaves.unregistered(module, name, hidden[0]._origin, "nothing can train", asked)
+        origin = leaves.assignment_of(module, name) or hidden[0]._origin
+        return leaves.unregistered(module, name, origin, "nothing can train", asked)
     return None
 
 

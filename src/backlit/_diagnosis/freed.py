@@ -19,9 +19,7 @@ def _holders(site: Any) -> list[tuple[str, Tensor]]:
     return [
         (name, value)
         for name, value in names.reachable()
-        if isinstance(value, Tensor)
-        and value.grad_fn
-        and source.site(value.grad_fn._origin) == site
+        if (node := graphs.history(value)) and source.site(node._origin) == site
     ]
 
 
@@ -90,7 +88,8 @@ class _SecondPass:
             for part in (ast.walk(loop) if loop else ())
             if isinstance(part, ast.Assign)
             for target in source.targets(part)
-            if target in known and any(source.reads(part, other) for other in known)
+            if target in known
+            and (source.reads(part, target) or source.text_of(part.value) in known)
         ]
         if handovers:
             is_computed, line, name, whole = min(handovers, key=lambda found: found[:2])
@@ -118,17 +117,16 @@ class _SecondPass:
 
     def leaked_into_first(self) -> Finding | None:
         """Blame the first loss if it went through a part that the step after it did not train."""
-        shared = {id(leaf): leaf for leaf in graphs.leaves(self.carried)}
+        if any(map(self.edited_since, graphs.leaves(self.carried))):
+            return None
         for _, loss in names.reachable():
-            if not (isinstance(loss, Tensor) and loss.grad_fn and loss.numel() == 1):
+            if not (root := graphs.history(loss)) or loss.numel() != 1 or self.is_new(root):
                 continue
-            if self.is_new(loss.grad_fn) or any(map(self.edited_since, shared.values())):
-                continue
-            users = [n for n in graphs.walk([loss.grad_fn]) if self.carried in graphs.inputs(n)]
-            if users and any(map(self.edited_since, graphs.leaves(loss.grad_fn))):
+            users = [node for node in graphs.walk([root]) if self.carried in graphs.inputs(node)]
+            if users and any(map(self.edited_since, graphs.leaves(root))):
                 used = users[0]._origin
                 if used.code is not self.first.code:
-                    used = loss.grad_fn._origin
+                    used = root._origin
                 fix = _detaching(source.statement(source.syntax(used)), self.name or "")
                 return self.finding(
                     "carried-graph",

@@ -24,9 +24,26 @@ def inputs(node: Node) -> list[Node]:
     return [target for target, _ in node._edges if target is not None]
 
 
+def history(value: Any) -> Any:
+    """Return the node of a tensor, and None for anything else. Unlike `grad_fn` it never raises."""
+    return _core.last_node(value) if issubclass(type(value), Tensor) else None
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """Return the tensor that a view looks into, and any other tensor itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def is_tracked_leaf(tensor: Tensor) -> bool:
+    """Say whether a tensor is one that backward gives a `.grad`."""
+    return tensor._base is None and tensor.requires_grad and tensor.is_leaf
+
+
 def node_of(output: Any) -> Node | None:
     """Return the node that takes the gradient of a tensor or of a `GradientEdge`."""
-    return _core.gradient_edge(output)[0] if isinstance(output, Tensor) else output[0]
+    if not isinstance(output, Tensor):
+        return output[0]
+    return history(output) or _core.gradient_edge(base_of(output))[0]
 
 
 def walk(roots: Iterable[Any], through: Callable[[Node], Any] | None = None) -> Iterator[Node]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import dis
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._core import Tensor
+from .._operators.user_code import is_user_code
 from .._types import Origin
 from . import graphs, names, source
 from .finding import Finding, Quote, quote
@@ -149,10 +151,20 @@ def hidden_members(modules: Iterable[Any]) -> Iterator[tuple[Any, str, list[Tens
                     yield module, name, hidden
 
 
+def assignment_of(module: Any, name: str) -> Origin | None:
+    """Return where a module's `__init__` assigns an attribute."""
+    for kind in type(module).__mro__:
+        code = getattr(vars(kind).get("__init__"), "__code__", None)
+        for instruction in dis.get_instructions(code) if code and is_user_code(code) else ():
+            if instruction.opname == "STORE_ATTR" and instruction.argval == name:
+                return source.NOWHERE._replace(code=code, offset=instruction.offset)
+    return None
+
+
 def unregistered(module: Any, name: str, origin: Origin, harm: str, *others: Quote) -> Finding:
     """Return the finding for one of `hidden_members`, which was assigned at `origin`."""
     value = vars(module)[name]
-    if isinstance(value, Tensor) and value.grad_fn:
+    if graphs.history(value):
         return non_leaf(value, f"{harm}: `self.{name}` is not among the parameters", *others)
     if isinstance(value, Tensor):
         wrapper = "Parameter"
@@ -160,7 +172,8 @@ def unregistered(module: Any, name: str, origin: Origin, harm: str, *others: Quo
         items = list(value.values() if isinstance(value, dict) else value)
         wrapper = "Module" if any(map(names.is_module, items)) else "Parameter"
         wrapper += "Dict" if isinstance(value, dict) else "List"
-    given = getattr(source.statement(source.syntax(origin)), "value", None)
+    whole = source.statement(source.syntax(origin))
+    given = whole.value if any(x.endswith(f".{name}") for x in source.targets(whole)) else None
     wrapped = given and f"{source.library(origin)}.nn.{wrapper}({ast.unparse(given)})"
     return Finding.at(
         "unregistered",

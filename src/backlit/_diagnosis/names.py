@@ -72,6 +72,7 @@ def variables(frames: Any = None) -> Iterator[tuple[str, Any]]:
     """Yield the user's variables: the locals of each frame, then the globals."""
     frames = list(user_frames() if frames is None else frames)
     spaces = [_locals(frame) for frame in frames] + [frame.f_globals for frame in frames]
+    spaces.append(getattr(sys.modules.get("__main__"), "__dict__", {}))  # It outlasts its frame.
     for space in {id(space): space for space in spaces}.values():
         for name, value in list(space.items()):
             # IPython keeps its own results in `_`, `_5` and `Out`.

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 from .. import _core
 from .._core import Node, Tensor
 from .._types import Origin
-from . import names, source
-from .finding import Finding, Quote, quote
+from . import cuts, graphs, names, source
+from .finding import Finding, quote
 
 
 def _out_of_place(edit: Origin) -> str | None:
@@ -55,7 +54,7 @@ def overwritten(
         if layer_made:
             cause, others = quote(layer_made, "works in place"), [*others, cause]
             fix = source.adding_keyword(layer_made, "inplace=False")
-    elif (tensor if tensor._base is None else tensor._base).is_leaf and tensor.requires_grad:
+    elif graphs.is_tracked_leaf(graphs.base_of(tensor)):
         editor = "the update"
         fix = "make the update after every `backward()` that uses these values, or compute anew"
     else:
@@ -72,7 +71,7 @@ def overwritten(
 
 def edited_leaf(tensor: Tensor) -> Finding:
     """Return the finding for the edit of a leaf that is being refused now."""
-    here, leaf = _core.here(), tensor if tensor._base is None else tensor._base
+    here, leaf = _core.here(), graphs.base_of(tensor)
     text = source.text_of(source.statement(source.syntax(here)), 160)
     block = f"with {source.library(here)}.no_grad():"
     update = f"write `{block} {text}`" if text else f"put it inside `{block}`"
@@ -87,24 +86,32 @@ def edited_leaf(tensor: Tensor) -> Finding:
     )
 
 
-def _refused(code: str, tensor: Tensor, message: str, why: str, note: str) -> Finding:
-    here: Any = _core.here()
-    made: Quote = quote(tensor._origin, note)
-    name = names.name_of(tensor)
-    fix = _out_of_place(here) if code == "in-place-view" else None
-    fix = fix or f"use `{name or 'tensor'}.clone()` in its place"
-    return Finding.at(
-        code, quote(here, "used here"), f"{names.quoted(name)} {message}", why, fix, made
-    )
-
-
 def edited_view(tensor: Tensor) -> Finding:
     """Return the finding for a view whose history cannot record an edit."""
-    why = "a view shares its memory, so an edit has to be written into the history of all sharers"
-    return _refused("in-place-view", tensor, "is a view that may not be edited", why, "made here")
+    here, name = _core.here(), names.name_of(tensor)
+    return Finding.at(
+        "in-place-view",
+        quote(here, "edited or used here"),
+        f"{names.quoted(name)} is a view that may not be edited",
+        "a view shares its memory, so an edit has to be written into the history of all sharers",
+        _out_of_place(here) or f"use `{name or 'view'}.clone()` in its place",
+        quote(tensor._origin, "made here"),
+    )
 
 
 def inference_tensor(tensor: Tensor) -> Finding:
     """Return the finding for a tensor from `inference_mode` that is used outside it."""
-    why = "such tensors do not count their edits, so backward could not trust them"
-    return _refused("inference-tensor", tensor, "was made in `inference_mode`", why, "made here")
+    made, name = quote(graphs.base_of(tensor)._origin, "made here"), names.name_of(tensor)
+    switch = cuts.switch_around(graphs.base_of(tensor)._origin)
+    fix = f"use `{name or 'tensor'}.clone()` outside the block, or `no_grad()` for the block"
+    if switch and (text := source.line_text(switch.file, switch.line)):
+        fix = f"write `{text.partition('#')[0].strip().replace('inference_mode', 'no_grad')}`"
+    return Finding.at(
+        "inference-tensor",
+        switch._replace(note="inference mode") if switch else made,
+        f"{names.quoted(name)} was made in `inference_mode`, and is used in training",
+        "such tensors do not count their edits, so backward could not trust them",
+        fix,
+        made,
+        quote(_core.here(), "used here"),
+    )

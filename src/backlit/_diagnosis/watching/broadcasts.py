@@ -77,13 +77,24 @@ class Broadcasts(Detector):
         if pairing.looks < 2:
             pairing.size = size
             add_marks(out, [pairing])
+            self.ledger.handlers["matched"] = (self._matched,)
+
+    def _matched(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
+        """A table that meets another table, of data or of parameters, was meant to be one."""
+        a, b = graphs.tensors_in(args)[:2]
+        for own, other in (a, b), (b, a):
+            if not any(type(mark) is _Pairing for mark in _core.trail(other)):
+                for mark in _core.trail(own):
+                    if type(mark) is _Pairing and mark.size == own.numel() and all(other.stride()):
+                        mark.looks = 2
 
     def on_pass_started(self, outputs: Any, *details: Any) -> None:
+        self.ledger.handlers.pop("matched", None)
         for output in outputs if self.pairings and self.ledger.loss is not None else ():
             for mark in _core.trail(output):
                 if type(mark) is _Pairing and mark.looks < 2:
                     mark.looks += 1
-                    if self._is_mistake(mark, output.grad_fn):
+                    if self._is_mistake(mark, graphs.history(output)):
                         reporting.report(mark.finding(), reporting.SUSPICION)
 
     def _is_mistake(self, pairing: _Pairing, root: Node | None) -> bool:

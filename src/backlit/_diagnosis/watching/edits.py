@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._core import Node, Operator, Tensor
 from ..._types import Origin
-from .. import overwrites
+from .. import graphs, overwrites
 from ..finding import Finding
 from .detector import Detector
 from .ledger import Ledger
@@ -22,7 +22,7 @@ class Edits(Detector):
         self.recent: dict[tuple[int, int], Origin] = {}
 
     def on_edited(self, op: Operator, args: tuple[Any, ...], target: Tensor) -> None:
-        if target.grad_fn is not None and not target.is_inference():
+        if graphs.history(target) and not target.is_inference():
             if len(self.recent) >= _MOST_EDITS:
                 del self.recent[next(iter(self.recent))]
             self.recent[target._storage_id, target._version] = target._last_edit

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from typing import Any
 
 from ... import _core
-from ..._core import Node, Tensor
+from ..._core import Node
 from .. import graphs, names, reporting, source
 from ..finding import Finding, Quote, quote
 from .detector import Detector
@@ -25,8 +25,7 @@ def _nodes_in(value: Any) -> list[Node]:
         return []
     items = list(value.values() if isinstance(value, dict) else value)[-10_000:]
     rows = (list(x.values()) if type(x) is dict else x if type(x) is tuple else (x,) for x in items)
-    tensors = (item for row in rows for item in row[:16] if isinstance(item, Tensor))
-    return [tensor.grad_fn for tensor in tensors if tensor.grad_fn]
+    return [node for row in rows for node in map(graphs.history, row[:16]) if node]
 
 
 def _storing(name: str, origins: list[Any]) -> tuple[Quote, Any]:
@@ -58,7 +57,7 @@ def _finding(name: str, cause: Quote, added: Any, count: int) -> Finding:
 
 def _chained(name: str, link: Node, count: int) -> Finding:
     node = source.syntax(link._origin)
-    added = [x for x in source.operands(node) if not source.reads(x, name.rpartition(".")[2])]
+    added = [x for x in source.operands(node) if not source.reads(x, name)]
     if isinstance(node, ast.AugAssign):
         added = [node.value]
     cause = quote(link._origin, "adds each step's graph")
@@ -76,7 +75,7 @@ class KeptGraphs(Detector):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.most_nodes = self.highs = 0
-        self.nodes_at_start = _core.live_nodes()
+        self.sequence_at_start = _core.next_sequence()
         self.next_search = _STEPS
         # The sequence numbers at the latest highs: the nodes between two belong to one step.
         self.boundaries: deque[int] = deque(maxlen=_STEPS)
@@ -102,16 +101,16 @@ class KeptGraphs(Detector):
             if len(steps) > _STEPS // 2 and getattr(value, "maxlen", None) is None:
                 origins = [self.ledger.pass_origin, nodes[-1]._origin]
                 return _finding(name, *_storing(name, origins), len(nodes))
-            if isinstance(value, Tensor) and value.grad_fn:
+            if top := graphs.history(value):
                 links = [
                     node
-                    for node in graphs.walk([value.grad_fn])
+                    for node in graphs.walk([top])
                     for earlier in graphs.inputs(node)
                     if not graphs.is_leaf_node(earlier)
                     and self._step_of(node) == self._step_of(earlier) + 1
                 ]
                 if len(set(map(self._step_of, links))) > _STEPS // 2:
-                    chains.append((value.grad_fn._sequence_nr(), name, links))
+                    chains.append((top._sequence_nr(), name, links))
         if not chains:
             return None
         _, name, links = min(chains, key=lambda chain: chain[0])
@@ -122,15 +121,16 @@ class KeptGraphs(Detector):
 
     def conclude(self, crash: Exception | None) -> None:
         """Find an evaluation loop that sums or collects results outside `no_grad`."""
-        if self.next_search < 0 or _core.live_nodes() < self.nodes_at_start + 2 * _UNUSED:
+        since = max(self.sequence_at_start, self.ledger.sequence_at_backward)
+        if self.next_search < 0 or _core.live_nodes() < 2 * _UNUSED:
             return
         for name, value in names.reachable():
             pieces, link = _nodes_in(value), None
-            if isinstance(value, Tensor) and value.grad_fn:
-                sums = [n for n in graphs.walk([value.grad_fn], graphs.is_sum) if graphs.is_sum(n)]
+            if top := graphs.history(value):
+                sums = [n for n in graphs.walk([top], graphs.is_sum) if graphs.is_sum(n)]
                 pieces = [n for each in sums for n in graphs.inputs(each) if not graphs.is_sum(n)]
                 link = sums[0] if sums else None
-            pieces = [n for n in pieces if n._sequence_nr() >= self.ledger.sequence_at_backward]
+            pieces = [n for n in pieces if n._sequence_nr() >= since]
             if len(pieces) >= _UNUSED and _are_separate(pieces[0], pieces[-1]):
                 if link is None:
                     finding = _finding(name, *_storing(name, [pieces[-1]._origin]), len(pieces))

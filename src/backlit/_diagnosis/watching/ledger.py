@@ -12,7 +12,7 @@ from ... import _core
 from ..._core import Tensor
 from ..._operators.user_code import is_user_code
 from ..._types import Origin
-from .. import names
+from .. import graphs, names
 from ..leaves import is_parameter
 
 Record = TypeVar("Record")
@@ -69,8 +69,10 @@ class Leaf:
     got_nonzero = False
     last_pass = -1
     was_input_of_grad = False
-    # Whether the user's code has read its `.grad` while that held a tensor.
-    was_read = False
+    # After how many of its gradients the user's code has read `.grad`, and after which it last did.
+    reads, read_after = 0, -1
+    # The cuts that its first values came through.
+    copied_through: Any = ()
     # Where its values were set and its edit count, at its first gradient; and whether it has been
     # given new values since.
     initialised: Origin | None = None
@@ -120,7 +122,7 @@ class Ledger:
         self.loss: float | None = None
         self.reached: list[Leaf] = []
         # How many times an optimizer stepped or a leaf was updated by hand, and where it last was.
-        self.updates = 0
+        self.updates = self.steps = 0
         self.update_origin: Origin | None = None
         # The leaves that `.data` has been taken from, by their storage.
         self.aliased: weakref.WeakValueDictionary[int, Leaf] = weakref.WeakValueDictionary()
@@ -142,7 +144,7 @@ class Ledger:
 
     def leaf_behind(self, tensor: Tensor) -> Leaf | None:
         """Return the leaf that a tensor is, is a view of, or is the `.data` of."""
-        base = tensor if tensor._base is None else tensor._base
+        base = graphs.base_of(tensor)
         if base.requires_grad:
             return self.leaves[base] if base.is_leaf else None
         leaf = self.aliased.get(base._storage_id)
@@ -163,6 +165,7 @@ class Ledger:
     def on_stepped(self, optimizer: Any) -> None:
         trainer = self._enrol(optimizer)
         trainer.steps += 1
+        self.steps += 1
         self.updates += 1
         self.update_origin = trainer.made.origin
 
@@ -209,7 +212,7 @@ class Ledger:
 
     def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
         for tensor, result in zip(inputs, results, strict=False):
-            if result is not None and isinstance(tensor, Tensor) and tensor.is_leaf:
+            if result is not None and isinstance(tensor, Tensor) and not graphs.history(tensor):
                 self._reach(tensor, _core.is_all_zero(result)).was_input_of_grad = True
         if self.accumulates:
             self.backwards += 1
@@ -217,4 +220,5 @@ class Ledger:
 
     def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
         if grad is not None and (leaf := self.leaves.get(tensor)):
-            leaf.was_read = True
+            leaf.reads += leaf.read_after != leaf.fills
+            leaf.read_after = leaf.fills

@@ -63,12 +63,14 @@ class LeftOut(Detector):
             if id(tensor) not in registered
         }
         in_modules = {id(p): m for m in modules for p in m.parameters(recurse=False)}
-        is_idle = not any(leaf.fills for leaf in trainer.members)
+        orphans = self._orphans(trainer)
+        is_idle = len(orphans) == len(trainer.members)
         for leaf in missing:
             tensor = leaf.tensor()
             if tensor is None and not leaf.is_parameter:
                 continue
-            if tensor is not None and any(cut.leaves for cut in cuts_on(tensor)) and is_idle:
+            through = leaf.copied_through or cuts_on(tensor)
+            if any(not orphans.isdisjoint(cut.leaves) for cut in through):
                 continue  # A copy of what should train: the cut is the cause.
             is_late = bool(leaf.unfrozen and leaf.unfrozen.time > trainer.made.time > 0)
             harm = f"{names.quoted(leaf.name, 'a parameter')} gets gradients and is never updated"
@@ -84,7 +86,7 @@ class LeftOut(Detector):
                 is_idle
                 or tensor is None
                 or id(tensor) in registered
-                or (leaf.is_parameter and self._has_orphans(trainer))
+                or (leaf.is_parameter and (orphans or leaf.origin.module is not None))
             ):
                 suspect = self._late(leaf, trainer, parts, harm, name)
             elif is_idle or self._looks_forgotten(leaf, in_modules.get(id(tensor)), is_late):
@@ -93,9 +95,13 @@ class LeftOut(Detector):
                 key = suspect.finding.code, suspect.finding.file, suspect.finding.line
                 self.suspects.setdefault(key, (suspect, []))[1].append(leaf)
 
-    def _has_orphans(self, trainer: Trainer) -> bool:
-        tensors = ((leaf, leaf.tensor()) for leaf in trainer.members)
-        return any(x is not None and x.requires_grad and not leaf.fills for leaf, x in tensors)
+    def _orphans(self, trainer: Trainer) -> set[Leaf]:
+        """Return the optimizer's parameters that could have a gradient, and never had one."""
+        pairs = ((leaf, leaf.tensor()) for leaf in trainer.members if not leaf.fills)
+        return {leaf for leaf, x in pairs if x is not None and x.requires_grad and x._grad is None}
+
+    def on_leaf_wrapped(self, tensor: Any, data: Any) -> None:
+        self.ledger.leaves[tensor].copied_through = cuts_on(tensor)
 
     def _late(
         self, leaf: Leaf, trainer: Trainer, parts: Any, harm: str, name: str | None
@@ -110,8 +116,12 @@ class LeftOut(Detector):
                     moments.append(moment)
         latest: Moment = max(moments, key=lambda moment: moment.time)
         making = source.text_of(source.statement(source.syntax(trainer.made.origin)), 120)
-        fix = f"add `{making}` after this line" if making else "make the optimizer after this line"
-        if tensor is None:
+        fix = (
+            f"add `{making}` after this line"
+            if making and "=" in making.partition("(")[0]
+            else "make the optimizer after this line"
+        )
+        if tensor is None or leaf.origin.module is not None:
             fix = "make it once, in `__init__`, and not at each call"
         finding = Finding.at(
             "not-in-optimizer",
@@ -157,7 +167,7 @@ class LeftOut(Detector):
                 has_other_use = leaf.was_input_of_grad or (
                     suspect.is_excused_by_reads
                     and not leaf.is_parameter
-                    and (leaf.was_read or self.steps_missed[leaf] < 2)
+                    and (leaf.reads > 1 or self.steps_missed[leaf] < 2)
                 )
                 if not (leaf.trainer or leaf.has_changed() or has_other_use):
                     reporting.report(suspect.finding, suspect.likelihood)

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from ... import _core
 from ..._core import Tensor
 from ..._types import Origin
-from .. import cuts
+from .. import cuts, graphs
 from ..finding import Finding, Quote
 from .ledger import Leaf
 
@@ -74,7 +74,7 @@ def add_marks(tensor: Tensor, marks: Iterable[Any]) -> None:
 
 def mark_edited(tensor: Tensor, marks: Iterable[Any]) -> None:
     """Add to the trail of a tensor that was written to, and so to that of its base."""
-    add_marks(tensor if tensor._base is None else tensor._base, marks)
+    add_marks(graphs.base_of(tensor), marks)
 
 
 def comes_from_gradient(tensors: Iterable[Tensor]) -> bool:

@@ -9,7 +9,7 @@ from weakref import WeakSet
 from ... import _core
 from ..._core import Tensor
 from ..._types import Origin
-from .. import leaves, names, reporting, source
+from .. import graphs, leaves, names, reporting, source
 from ..finding import Finding, quote
 from .detector import Detector, quick_site
 from .ledger import Leaf, Ledger
@@ -63,7 +63,7 @@ class Starved(Detector):
                 self.backward_at.setdefault(cut, self.ledger.pass_origin)
 
     def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
-        if grad is not None or not self.ledger.backwards or not tensor.is_leaf:
+        if grad is not None or not self.ledger.backwards or graphs.history(tensor):
             self.any_read |= grad is not None
             return
         here = _core.here()
@@ -92,8 +92,7 @@ class Starved(Detector):
             return leaf.trainer.steps > 0 or not self.ledger.updates
         if self.ledger.updates:
             # Something else is being trained, so a module outside it is a teacher or a target.
-            has_optimizer = any(trainer.steps for _, trainer in self.ledger.trainers.items())
-            return leaf in self.missed and not (leaf.is_parameter and has_optimizer)
+            return leaf in self.missed and not (leaf.is_parameter and self.ledger.steps)
         was_asked = leaf in self.missed or leaf in self.tested
         return was_asked or not (leaf.is_parameter or self.any_read or self.reads)
 

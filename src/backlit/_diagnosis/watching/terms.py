@@ -46,14 +46,18 @@ class Terms(Detector):
     def _trains(self, cut: Cut) -> bool:
         return any(leaf.last_pass == self.ledger.passes for leaf in cut.leaves)
 
+    def _is_harmful(self, cut: Cut) -> bool:
+        # A graph that an earlier backward has run, as a running total's is, has had its effect.
+        is_fresh = cut.fresh_at == self.ledger.backwards - 1
+        return cut.kind in (DERIVATIVE, GRAD_READ) or (is_fresh and self._trains(cut))
+
     def _constant_terms(self, root: Node) -> None:
         for node in filter(graphs.is_sum, graphs.walk([root], graphs.combines_terms)):
             marks = _joining(node)
             # In `soft + (hard - soft).detach()` the constant corrects the very term beside it.
             if any(_core.was_walked(n, cut.bit) for cut in marks for n in graphs.inputs(node)):
                 continue
-            harmful = [c for c in marks if c.kind in (DERIVATIVE, GRAD_READ) or self._trains(c)]
-            if harmful:
+            if harmful := list(filter(self._is_harmful, marks)):
                 added = quote(node._origin, "added to the loss here")
                 harm = "a term of the loss has no effect on training"
                 reporting.report(min(harmful, key=Cut.rank).finding(harm, added))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 from typing import Any, NamedTuple
 
 from ... import _core
 from ..._core import Operator, Tensor
 from ..._types import Origin
-from .. import cuts, graphs, leaves, names, source
+from .. import cuts, graphs, leaves, names
 from ..finding import Finding, Quote, quote
+from . import flow
 from .detector import Detector, quick_site, telling_frame
 from .ledger import Ledger
 from .marks import DERIVATIVE, GRAD_READ, Cut, add_marks, comes_from_gradient, cuts_on, mark_edited
@@ -24,28 +24,6 @@ class _Escape(NamedTuple):
     origin: Origin
     number: Any
     cuts: list[Cut]
-
-
-def _is_only_shown(origin: Origin) -> bool:
-    node = source.syntax(origin)
-    while isinstance(node, ast.expr | ast.keyword | ast.comprehension):
-        is_print = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "print"
-        if is_print or isinstance(node, ast.FormattedValue | ast.Compare):
-            return True
-        node = node.parent  # type: ignore[union-attr]
-    return False
-
-
-def _leads_to(escape: Origin, entry: Origin) -> bool:
-    """Say whether the entry's statement is the escape's, or names what that one stored."""
-    leaving, entering = source.statement(source.syntax(escape)), source.syntax(entry)
-    if leaving is None or entering is None:
-        return (escape.file, escape.line) == (entry.file, entry.line)
-    stored = source.targets(leaving)
-    if isinstance(leaving, ast.Expr) and isinstance(leaving.value, ast.Call):
-        stored += map(ast.unparse, source.operands(leaving.value)[:1])  # As in `values.append`.
-    inside = source.syntax(escape) in ast.walk(source.statement(entering))
-    return inside or any(source.reads(entering, name) for name in stored)
 
 
 class Trails(Detector):
@@ -71,18 +49,15 @@ class Trails(Detector):
         for tensor in sources:
             if not tensor.requires_grad:
                 continue
-            node, base = tensor.grad_fn, tensor if tensor._base is None else tensor._base
-            if node is None and base.grad_fn is None:
-                behind = (base,)
-            else:
-                behind = _core.leaves_behind(node := node or base.grad_fn, cut.bit)
+            node = graphs.history(tensor)
+            behind = _core.leaves_behind(node, cut.bit) if node else (graphs.base_of(tensor),)
             cut.leaves.update(map(self.ledger.leaves.__getitem__, behind))
             if node is None or node._sequence_nr() >= self.ledger.sequence_at_backward:
                 cut.fresh_at = self.ledger.backwards
         return cut
 
     def _rebinds(self, origin: Origin, sources: list[Tensor]) -> bool:
-        own = [tensor for tensor in sources if tensor.requires_grad and tensor.is_leaf]
+        own = filter(graphs.is_tracked_leaf, sources)
         return any(
             leaves.replaces(origin, leaf)
             or (leaf.grad is not None and comes_from_gradient(sources))
@@ -101,14 +76,14 @@ class Trails(Detector):
         self.modes.switched(enabled, telling_frame())
 
     def on_cut(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
-        if self.modes.is_librarys():
+        if self.modes.is_librarys() or telling_frame().f_code.co_name == "__deepcopy__":
             return
         origin, sources = out._origin, graphs.tensors_in(args)
         marks = _core.trail(out)
         if origin.reason in ("detached", "untracked_inputs"):
             # To detach a derivative is to say that it is meant as a constant.
             marks = {m for m in marks if getattr(m, "kind", None) != DERIVATIVE}
-            if sources[0].is_leaf and sources[0].requires_grad:
+            if graphs.is_tracked_leaf(sources[0]):
                 self.ledger.aliased[out._storage_id] = self.ledger.leaves[sources[0]]
         if origin.reason in ("no_grad", "inference_mode"):
             marks |= {self._cut_by_mode(origin, sources)}
@@ -189,7 +164,7 @@ class Trails(Detector):
     def _escape(self, kind: str, tensor: Tensor, number: Any) -> None:
         ledger, marks = self.ledger, cuts_on(tensor)
         if tensor.requires_grad:
-            node = tensor.grad_fn
+            node = graphs.history(tensor)
             is_fresh = node is None or node._sequence_nr() >= ledger.sequence_at_backward
         else:
             marks = [cut for cut in marks if cut.fresh_at == ledger.backwards]
@@ -197,7 +172,9 @@ class Trails(Detector):
         if not is_fresh or self.modes.is_librarys():
             return
         origin = _core.here()
-        if self._remembered(("shown", *quick_site(origin)), origin, lambda: _is_only_shown(origin)):
+        if self._remembered(
+            ("shown", *quick_site(origin)), origin, lambda: flow.is_only_shown(origin)
+        ):
             return
         own = self._cut(kind, origin, [tensor])
         # `x.detach().numpy()` is one step, and the detach is not what has to change.
@@ -219,20 +196,23 @@ class Trails(Detector):
     def _returning(self, entry: Origin, args: tuple[Any, ...]) -> set[Cut]:
         """Return the marks for data that enters here, and may be what escaped."""
         marks: set[Cut] = set()
-        for site, (origin, number, escaped) in self.escapes.items():
-            key, both = ("leads", *site, *quick_site(entry)), (origin, entry)
-            is_certain = (number is not None and any(arg is number for arg in args)) or (
-                self._remembered(key, both, lambda both=both: _leads_to(*both))
-            )
-            marks.update(escaped if is_certain else map(Cut.doubted, escaped))
+        for site, (origin, number, escaped) in list(self.escapes.items()):
+            key, both = ("link", *site, *quick_site(entry)), (origin, entry)
+            link = self._remembered(key, both, lambda both=both: flow.link(*both))
+            if link >= flow.NAMED or (number is not None and any(arg is number for arg in args)):
+                marks.update(escaped)
+            elif link == flow.POSSIBLE:
+                marks.update(map(Cut.doubted, escaped))
+            if link == flow.CONTAINED:
+                del self.escapes[site]
         return marks
 
     def _number_used(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
-        if self.modes.is_librarys() or (out.requires_grad and out.is_leaf):
+        if self.modes.is_librarys() or graphs.is_tracked_leaf(graphs.base_of(out)):
             return
         marks = self._returning(_core.here(), args)
         (mark_edited if op.mutates else add_marks)(out, marks)
-        if (node := out.grad_fn) is not None and _core.get_grad_enabled():
+        if (node := graphs.history(out)) and _core.get_grad_enabled():
             _core.set_joined_trail(node, _core.joined_trail(node) | marks)
 
     def on_data_entered(self, tensor: Tensor) -> None:

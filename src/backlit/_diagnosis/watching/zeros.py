@@ -31,11 +31,11 @@ class Zeros(Detector):
         self.rectifiers: list[Any] = []
         self.zeros_in_a_row: WeakKeyDictionary[Leaf, int] = WeakKeyDictionary()
         self.died: tuple[Leaf, Finding] | None = None
-        self.unseen_flat = False
+        self.unseen_flat = self.some_learn = False
 
     def on_pass_started(self, *details: Any) -> None:
         self.walks.clear()
-        self.rectifiers = []
+        self.rectifiers, self.some_learn = [], False
 
     def on_gradient_vanished(self, node: Node, position: int) -> None:
         origin = node._origin
@@ -65,10 +65,11 @@ class Zeros(Detector):
             victims.update(dict.fromkeys(new))
 
     def on_filling(self, tensor: Tensor, was_nonzero: bool, is_zero: bool, finite: bool) -> None:
+        self.some_learn |= not is_zero
         if not is_zero and not self.zeros_in_a_row:
             return
         leaf = self.ledger.reached[-1]
-        if not (is_zero and self.rectifiers and self.ledger.loss and leaf.got_nonzero):
+        if not (is_zero and self.rectifiers and self.some_learn and leaf.got_nonzero):
             self.zeros_in_a_row.pop(leaf, None)
             if self.died and self.died[0] is leaf and not is_zero:
                 self.died = None
@@ -132,7 +133,7 @@ class Zeros(Detector):
                 for leaf in self.blocked[blocker]
                 if leaf.fills >= blocker.passes_needed
                 and not leaf.got_nonzero
-                and (leaf.trainer or leaf.was_read or leaf.was_updated or not ledger.updates)
+                and (leaf.trainer or leaf.reads or leaf.was_updated or not ledger.updates)
             ]
             # A zero factor that is itself learning opens the way at the next step.
             is_lasting = not any(leaf.got_nonzero for leaf in blocker.zero_leaves)
