@@ -64,8 +64,12 @@ def test_each_finding_is_printed_once_the_likeliest_first(capsys):
 
 @pytest.mark.parametrize(
     ("ignore", "count"),
-    [("flat-op", 0), (f"test_watch.py:{FLAT_LINE}", 0), (f"{__file__}:{FLAT_LINE}", 0)]
-    + [(["detached", f"watch.py:{FLAT_LINE}", f"test_watch.py:{FLAT_LINE}0"], 1)],
+    [
+        ("flat-op", 0),
+        (f"test_watch.py:{FLAT_LINE}", 0),
+        (f"{__file__}:{FLAT_LINE}", 0),
+        (["detached", f"watch.py:{FLAT_LINE}", f"test_watch.py:{FLAT_LINE}0"], 1),
+    ],
 )
 def test_silencing_by_code_or_line(ignore, count):
     with backlit.watch(ignore=ignore) as findings:

@@ -52,7 +52,7 @@ def _rewrapped(origin: Origin, node: Any, from_list: bool = False) -> Account:
     if from_list and data is not None and not isinstance(data, ast.List | ast.Tuple):
         replacement: str | None = f"{library}.stack({ast.unparse(data)})"
     else:
-        replacement = data and _stacked(data, library)
+        replacement = _stacked(data, library) if data else None
     return (
         f"{names.quoted(source.text_of(getattr(node, 'func', None)), 'this')} makes a new leaf",
         "it copies the values of the tensors that it is given, and not their history",
@@ -81,7 +81,7 @@ def _through_numpy(origin: Origin, node: Any) -> Account:
     text = re.sub(r"\b(np|numpy)\.", f"{library}.", text)
     text, returns = re.subn(rf"\b{library}\.(from_numpy|as_tensor|tensor)\(", "(", text)
     fix = f"compute it with `{library}` functions, or give it a `backward` in an autograd.Function"
-    if returns == 1 and used and all(name in FUNCTIONS for name in used) and "dtype=" not in text:
+    if returns <= 1 and used and all(name in FUNCTIONS for name in used) and "dtype=" not in text:
         fix = f"write `{ast.unparse(ast.parse(text))}`"
     return (
         "the values pass through NumPy",

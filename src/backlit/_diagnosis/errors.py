@@ -91,6 +91,15 @@ def _non_leaf(harm: str, note: str) -> Callable[[Tensor], Finding]:
     return find
 
 
+def _parameter_replaced() -> Finding:
+    return leaves.rebound(_core.here(), "the module would lose a parameter")
+
+
+def _tracked_to_numpy(tensor: Tensor) -> Finding:
+    harm = f"{names.quoted(names.name_of(tensor))} would lose its history"
+    return cuts.describe("through-numpy", _core.here(), harm)
+
+
 _CAUSES: dict[str, Callable[..., Finding | None]] = {
     "device_fault": devices.kernel_fault,
     "edited_leaf": overwrites.edited_leaf,
@@ -103,6 +112,8 @@ _CAUSES: dict[str, Callable[..., Finding | None]] = {
     "non_leaf_grad": _non_leaf("gets no `.grad`", "read here"),
     "non_leaf_optimized": _non_leaf("cannot be optimized", "refused here"),
     "overwritten": lambda tensor, node, version: overwrites.overwritten(tensor, node),
+    "parameter_replaced": _parameter_replaced,
+    "tracked_to_numpy": _tracked_to_numpy,
     "untracked_input": _untracked_input,
     "untracked_output": _untracked_output,
     "unused_input": _unused_input,
@@ -129,8 +140,7 @@ def _explained(message: str, finding: Finding | None, likelihood: int) -> str:
 
 def diagnose(symptom: str, message: str, *subjects: Any) -> str:
     """Return an error's message with its diagnosis below, and report that to any watch."""
-    finding = _find(symptom, *subjects) if symptom in _CAUSES else None
-    return _explained(message, finding, reporting.STOPPED_THE_PROGRAM)
+    return _explained(message, _find(symptom, *subjects), reporting.STOPPED_THE_PROGRAM)
 
 
 def node_failed(error: BaseException, node: Node) -> None:

@@ -34,10 +34,10 @@ def _detaching(whole: Any, name: str) -> str | None:
 class _SecondPass:
     """The running pass, split into its new nodes and the old ones that a first pass has run."""
 
-    def __init__(self, failed: Node) -> None:
-        self.first, self.second = failed._freed_by or source.NOWHERE, _core.here()
-        self.boundary = _core.freed_at(failed)
+    def __init__(self, failed: Node, first: Origin, boundary: int) -> None:
+        self.first, self.second, self.boundary = first, _core.here(), boundary
         self.new = [n for n in graphs.walk(_core.pass_roots(), self.is_new) if self.is_new(n)]
+        self.consumer: Node | None
         self.consumer, self.carried = next(
             (
                 (node, old)
@@ -53,6 +53,10 @@ class _SecondPass:
 
     def is_new(self, node: Node) -> bool:
         return node._sequence_nr() >= self.boundary and not graphs.is_leaf_node(node)
+
+    def is_recurrent(self) -> bool:
+        """Say whether the code that made the old tensor has run again since, as in a loop."""
+        return any(source.site(node._origin) == source.site(self.made) for node in self.new)
 
     def finding(self, code: str, cause: Quote, message: str, fix: str) -> Finding:
         others = (
@@ -78,7 +82,7 @@ class _SecondPass:
 
     def carried_over(self) -> Finding:
         """Blame the statement that hands one iteration's state to the next."""
-        used = self.consumer._origin
+        used = (self.consumer or self.carried)._origin
         name, whole = self.name, source.statement(source.syntax(used))
         file, line = used.file, used.line
         loop = source.enclosing(source.syntax(self.second), ast.For | ast.While)
@@ -138,21 +142,31 @@ class _SecondPass:
         return None
 
 
-def second_backward(failed: Node) -> Finding:
+def carried_state(failed: Node, boundary: int) -> Finding | None:
+    """Return the finding for a node of an earlier iteration that `retain_graph` kept alive."""
+    run = _SecondPass(failed, _core.here(), boundary)
+    return run.carried_over() if run.consumer and run.is_recurrent() else None
+
+
+def second_backward(failed: Node, has_trained: bool = False) -> Finding:
     """Return the finding for a node that the running pass found freed."""
-    run = _SecondPass(failed)
+    run = _SecondPass(failed, failed._freed_by or source.NOWHERE, _core.freed_at(failed))
     if run.consumer is None:
         return run.needs_retaining()
     behind = graphs.leaves(run.carried)
-    is_after_backward = run.made.code is run.first.code and run.made.line > run.first.line
+    is_after_backward = run.made.code is run.first.code and (run.made.line or 0) > (
+        run.first.line or 0
+    )
     if is_after_backward and any(leaves.replaces(run.made, leaf) for leaf in behind):
         return leaves.rebound(run.made, "the graph of an earlier iteration is run again")
-    if len(behind) == 1 and run.holders and not names.live_name(behind[0]):
-        return leaves.non_leaf(run.holders[0][1], f"{names.quoted(run.name)} cannot be trained")
     if source.site(run.first) != source.site(run.second):
         return run.leaked_into_first() or run.needs_retaining()
-    if any(source.site(node._origin) == source.site(run.made) for node in run.new):
+    if run.is_recurrent():
         return run.carried_over()
     is_trained = any(map(run.edited_since, behind))
     has_own_leaves = any(graphs.is_leaf_node(n) for node in run.new for n in graphs.inputs(node))
-    return run.made_once(is_trained) if is_trained or has_own_leaves else run.needs_retaining()
+    if not (is_trained or has_trained or has_own_leaves):
+        return run.needs_retaining()
+    if len(behind) == 1 and run.holders and not names.live_name(behind[0]):
+        return leaves.non_leaf(run.holders[0][1], f"{names.quoted(run.name)} cannot be trained")
+    return run.made_once(is_trained or not has_own_leaves)

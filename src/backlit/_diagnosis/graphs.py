@@ -34,6 +34,11 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
+def version(tensor: Tensor) -> int:
+    """Return how often a tensor has been edited. One from `inference_mode` keeps no count."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
 def is_tracked_leaf(tensor: Tensor) -> bool:
     """Say whether a tensor is one that backward gives a `.grad`."""
     return tensor._base is None and tensor.requires_grad and tensor.is_leaf

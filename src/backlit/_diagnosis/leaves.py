@@ -52,7 +52,7 @@ def rebound(origin: Origin, harm: str, *others: Quote) -> Finding:
         name, value = written[0], whole.value
         edit = f"{name}.copy_({ast.unparse(value)})"
         if isinstance(value, ast.BinOp) and ast.unparse(value.left) == name:
-            edit = ast.unparse(ast.AugAssign(value.left, value.op, value.right))
+            edit = ast.unparse(ast.AugAssign(ast.Name(name), value.op, value.right))
         if source.enclosing(whole, ast.With) is None:
             edit = f"with {source.library(origin)}.no_grad(): {edit}"
         fix = f"write `{edit}`, which updates the leaf itself"

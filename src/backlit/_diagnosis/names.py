@@ -28,7 +28,7 @@ def assigned_name(origin: Origin) -> str | None:
         return source.text_of(node.target)
     holder, position = node.parent, None
     if isinstance(holder, ast.Tuple):
-        holder, position = holder.parent, holder.elts.index(node)
+        holder, position = node.parent.parent, holder.elts.index(node)
     if not isinstance(holder, ast.Assign | ast.AnnAssign | ast.NamedExpr):
         return None
     target = holder.targets[0] if isinstance(holder, ast.Assign) else holder.target

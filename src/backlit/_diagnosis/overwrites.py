@@ -33,7 +33,7 @@ def _out_of_place(edit: Origin) -> str | None:
         call = call.replace(f".{node.func.attr}(", f".{node.func.attr[:-1]}(", 1)
     else:
         call = call.replace(name, f"{name}.clone()", 1)
-    is_whole = isinstance(node.parent, ast.Expr)
+    is_whole = isinstance(whole, ast.Expr) and whole.value is node
     return f"write `{name} = {call}`" if is_whole else source.suggestion(node, call)
 
 

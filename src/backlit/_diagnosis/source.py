@@ -33,7 +33,8 @@ def _parse(text: str) -> dict[tuple[Any, Any], list[Any]]:
             tree: Any = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError):
         return {}
-    tree.parent, by_end = None, {}
+    tree.parent = None
+    by_end: dict[tuple[Any, Any], list[Any]] = {}
     for node in ast.walk(tree):
         for child in ast.iter_child_nodes(node):
             child.parent = node  # type: ignore[attr-defined]

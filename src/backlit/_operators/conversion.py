@@ -12,6 +12,7 @@ from .. import _core
 from .._devices import gpus
 from .._devices.backends import host_copy, resolve_device
 from .._types import CPU
+from . import hooks
 from .declare import Device, DType, Tensor, attribute, composite, method
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -210,10 +211,11 @@ def _all_members(self: Tensor) -> Tensor:
 def numpy(self: Tensor, *, force: bool = False) -> Any:
     """Return an array that shares this tensor's memory; `force` detaches and moves it first."""
     if self.requires_grad and _core.get_grad_enabled() and not force:
-        raise RuntimeError(
-            "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() "
-            "instead; no gradient will flow back through what NumPy computes."
+        message = (
+            "Can't call numpy() on Tensor that requires grad. If no gradient is wanted, use "
+            "tensor.detach().numpy() instead."
         )
+        raise RuntimeError(hooks.diagnose("tracked_to_numpy", message, self))
     if self.device is not CPU and not force:
         raise TypeError(
             f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() to copy "

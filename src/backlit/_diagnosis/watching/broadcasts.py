@@ -15,7 +15,8 @@ from .ledger import Ledger
 from .marks import add_marks
 
 _RESHAPES = ("unsqueeze", "view", "reshape", "t", "transpose", "permute", "expand")
-_SCALINGS = ("mul", "div", "neg")
+_SELECTIONS = ("max", "min", "amax", "amin", "logsumexp")
+_DISTANCES = {"sub", "pow", "abs", "mul", "div", "neg"}
 
 
 class _Pairing:
@@ -28,6 +29,7 @@ class _Pairing:
         column = max(operands, key=lambda tensor: tensor.ndim)._origin
         # An axis that the program added itself may be for this very purpose.
         self.is_explicit = names.operation(column) in _RESHAPES and column.code is origin.code
+        self.is_on_same_line = column.line == origin.line
         self.compares_with_data = sum(tensor.requires_grad for tensor in operands) == 1
         self.looks = 0
 
@@ -102,24 +104,25 @@ class Broadcasts(Detector):
         starts = [node for node in nodes if self._starts(node, pairing, site)]
         if not starts or pairing.is_loss:
             return bool(starts)
-        # Follow the table of pairs to where it is reduced.
-        table, steps = set(starts), []
+        # Follow the table of pairs to where it becomes one number.
+        table = set(starts)
+        steps: set[str] = set()
         for node in sorted(nodes, key=lambda each: each._sequence_nr()):
             if node in starts or not table.isdisjoint(graphs.inputs(node)):
-                if math.prod(graphs.shape(node)) == 1:
-                    if graphs.operator_name(node) not in ("sum", "mean", "mse_loss", "vector_norm"):
-                        return False
+                name = graphs.operator_name(node)
+                is_error = pairing.compares_with_data and steps <= _DISTANCES and len(steps) > 1
+                if math.prod(graphs.shape(node)) == 1 and name not in _SELECTIONS:
                     table.discard(node)
-                elif graphs.is_pointwise(node):
+                elif graphs.is_pointwise(node) or (is_error and name in ("sum", "mean")):
                     table.add(node)
-                    steps.append(graphs.operator_name(node))
+                    steps |= {name} - {"sum", "mean"}
                 else:
                     return False
         if not pairing.is_explicit:
             return True
         # The mean square of all differences from fixed data is never the wanted thing.
-        is_square = [step for step in steps if step not in _SCALINGS] in (["sub", "pow"], ["sub"])
-        return is_square and pairing.compares_with_data and len(steps) > 1
+        allowed = _DISTANCES - {"abs"} if pairing.is_on_same_line else _DISTANCES
+        return pairing.compares_with_data and {"sub"} < steps <= allowed
 
     def _starts(self, node: Node, pairing: _Pairing, site: Any) -> bool:
         """Say whether a node makes the table of pairs, or first uses an untracked one."""

@@ -1,15 +1,17 @@
-"""Remembers recent in-place edits, so that an error names the first one and the layer behind it."""
+"""Adds what a watch has seen to the errors about overwritten and freed tensors."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from ... import _core
 from ..._core import Node, Operator, Tensor
 from ..._types import Origin
-from .. import graphs, overwrites
-from ..finding import Finding
+from .. import freed, graphs, overwrites, source
+from ..finding import Finding, quote
 from .detector import Detector
 from .ledger import Ledger
+from .marks import DERIVATIVE
 
 _MOST_EDITS = 1024
 
@@ -30,8 +32,21 @@ class Edits(Detector):
     def on_asked_overwritten(
         self, answers: list[Finding], tensor: Tensor, node: Node, version: int
     ) -> None:
-        edit = tensor._last_edit
+        boundary, edit = self.ledger.sequence_at_backward, tensor._last_edit
+        is_update = graphs.is_tracked_leaf(graphs.base_of(tensor))
+        if is_update and node._sequence_nr() < boundary:
+            answers += filter(None, [freed.carried_state(node, boundary)])
         if self.recent.get((tensor._storage_id, tensor._version)) == edit:
             edit = self.recent.get((tensor._storage_id, version + 1), edit)
         layer = self.ledger.layers.get(edit.module)
-        answers.append(overwrites.overwritten(tensor, node, edit, layer and layer.made))
+        answers.append(overwrites.overwritten(tensor, node, edit, layer.made if layer else None))
+
+    def on_asked_freed_graph(self, answers: list[Finding], node: Node) -> None:
+        # A derivative that is part of this loss needed `create_graph`, which also retains.
+        first = source.site(node._freed_by or source.NOWHERE)
+        for joining in graphs.walk(_core.pass_roots()):
+            for cut in _core.joined_trail(joining):
+                if getattr(cut, "kind", None) == DERIVATIVE and source.site(cut.origin) == first:
+                    harm = "the graph that the loss shares with a derivative was freed"
+                    return answers.append(cut.finding(harm, quote(_core.here(), "backward")))
+        answers.append(freed.second_backward(node, self.ledger.updates > 0))

@@ -81,7 +81,7 @@ class Functions(Detector):
     def _note_withheld(self, node: Node, code: Any, results: Any) -> None:
         pairs = zip(node._edges, results, strict=True)
         behind = [x for (edge, _), result in pairs if result is None for x in graphs.leaves(edge)]
-        if behind:
+        if behind and len(self.withheld) < 64:  # A class may be defined anew at each call.
             leaves = [self.ledger.leaves[tensor] for tensor in behind]
             self.ledger.name(leaves)
             place = quote(return_of(code), "gives None")

@@ -21,7 +21,7 @@ _WHY = "a tensor with a history holds its whole graph, so memory grows with ever
 
 def _nodes_in(value: Any) -> list[Node]:
     """Return the nodes of the tensors in a list or dict, whose items may be small tuples."""
-    if type(value) not in (list, dict, deque) and not isinstance(value, dict):
+    if not (issubclass(type(value), list | dict) or (type(value) is deque and not value.maxlen)):
         return []
     items = list(value.values() if isinstance(value, dict) else value)[-10_000:]
     rows = (list(x.values()) if type(x) is dict else x if type(x) is tuple else (x,) for x in items)
@@ -49,19 +49,21 @@ def _storing(name: str, origins: list[Any]) -> tuple[Quote, Any]:
 
 
 def _finding(name: str, cause: Quote, added: Any, count: int) -> Finding:
-    parts = [added] if added is not None and not isinstance(added, ast.Tuple | ast.Dict) else []
-    fixes = (source.suggestion(part, f"({ast.unparse(part)}).detach()") for part in parts)
-    fix = next(fixes, "keep `.item()` or `.detach()` of the value, and not the tensor itself")
+    fix = "keep `.item()` or `.detach()` of the value, and not the tensor itself"
+    if added is not None and not isinstance(added, ast.Tuple | ast.Dict | ast.List):
+        fix = source.suggestion(added, f"({ast.unparse(added)}).detach()") or fix
     return Finding.at("graph-kept", cause, f"`{name}` keeps {count} graphs alive", _WHY, fix)
 
 
 def _chained(name: str, link: Node, count: int) -> Finding:
-    node = source.syntax(link._origin)
-    added = [x for x in source.operands(node) if not source.reads(x, name)]
-    if isinstance(node, ast.AugAssign):
-        added = [node.value]
+    whole = source.statement(source.syntax(link._origin))
+    (name, *_) = source.targets(whole) or [name]
     cause = quote(link._origin, "adds each step's graph")
-    return _finding(name, cause, added[0] if len(added) == 1 else None, count)
+    return _finding(name, cause, getattr(whole, "value", None), count)
+
+
+def _continues(link: Node) -> bool:
+    return any(node._origin.line == link._origin.line for node in graphs.inputs(link))
 
 
 def _are_separate(first: Node, last: Node) -> bool:
@@ -78,7 +80,7 @@ class KeptGraphs(Detector):
         self.sequence_at_start = _core.next_sequence()
         self.next_search = _STEPS
         # The sequence numbers at the latest highs: the nodes between two belong to one step.
-        self.boundaries: deque[int] = deque(maxlen=_STEPS)
+        self.boundaries: deque[int] = deque(maxlen=16 * _STEPS)
 
     def on_pass_ended(self, *details: Any) -> None:
         if not self.ledger.accumulates or (count := _core.live_nodes()) <= self.most_nodes:
@@ -94,30 +96,35 @@ class KeptGraphs(Detector):
     def _step_of(self, node: Node) -> int:
         return bisect(self.boundaries, node._sequence_nr())
 
+    def _links(self, tops: list[Node]) -> list[Node]:
+        """Return the nodes behind these that lead from one step into the one before."""
+        return [
+            node
+            for node in graphs.walk(tops)
+            for earlier in graphs.inputs(node)
+            if not graphs.is_leaf_node(earlier) and self._step_of(node) > self._step_of(earlier)
+        ]
+
     def _search(self) -> Finding | None:
-        chains = []
+        holders = []
         for name, value in names.reachable():
-            steps = set(map(self._step_of, nodes := _nodes_in(value)))
-            if len(steps) > _STEPS // 2 and getattr(value, "maxlen", None) is None:
-                origins = [self.ledger.pass_origin, nodes[-1]._origin]
-                return _finding(name, *_storing(name, origins), len(nodes))
-            if top := graphs.history(value):
-                links = [
-                    node
-                    for node in graphs.walk([top])
-                    for earlier in graphs.inputs(node)
-                    if not graphs.is_leaf_node(earlier)
-                    and self._step_of(node) == self._step_of(earlier) + 1
-                ]
-                if len(set(map(self._step_of, links))) > _STEPS // 2:
-                    chains.append((top._sequence_nr(), name, links))
-        if not chains:
+            top = graphs.history(value)
+            if tops := [top] if top else _nodes_in(value):
+                inner = (node for node in graphs.walk(tops) if not graphs.is_leaf_node(node))
+                if len(set(map(self._step_of, inner))) > _STEPS // 2:
+                    holders.append((top is None, tops[-1]._sequence_nr(), name, tops))
+        if not holders:
             return None
-        _, name, links = min(chains, key=lambda chain: chain[0])
-        # Each total is linked to the last one, and perhaps to a loss from before the boundary.
+        is_container, _, name, tops = min(holders, key=lambda holder: holder[:2])
+        links = self._links(tops)
+        # A total is linked to the last total, and so to the same code, step after step.
+        links = [link for link in links if not is_container or _continues(link)]
+        if not links:
+            origins = [self.ledger.pass_origin, tops[-1]._origin]
+            return _finding(name, *_storing(name, origins), len(tops))
         sites = Counter(source.site(link._origin) for link in links)
         link = max(links, key=lambda each: (sites[source.site(each._origin)], each._sequence_nr()))
-        return _chained(names.assigned_name(link._origin) or name, link, self.highs)
+        return _chained(name, link, self.highs)
 
     def conclude(self, crash: Exception | None) -> None:
         """Find an evaluation loop that sums or collects results outside `no_grad`."""

@@ -78,6 +78,7 @@ class Leaf:
     initialised: Origin | None = None
     first_version = 0
     was_updated = False
+    times_set = 0
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = weakref.ref(tensor)
@@ -89,13 +90,18 @@ class Leaf:
     def has_changed(self) -> bool:
         """Say whether its values have changed since its first gradient."""
         tensor = self.tensor()
-        edited = tensor is not None and tensor._version != self.first_version
+        edited = tensor is not None and graphs.version(tensor) != self.first_version
         return self.was_updated or (edited and self.fills > 0)
+
+    def edits(self) -> tuple[int, int]:
+        """Return counts that differ once its values have been set again."""
+        tensor = self.tensor()
+        return 0 if tensor is None else graphs.version(tensor), self.times_set
 
     def last_set(self) -> Origin:
         """Return where its values were last made or edited."""
         tensor, (origin, version) = self.tensor(), self.values_set
-        return origin if tensor is None or tensor._version == version else tensor._last_edit
+        return origin if tensor is None or graphs.version(tensor) == version else tensor._last_edit
 
 
 class Layer:
@@ -147,9 +153,14 @@ class Ledger:
         base = graphs.base_of(tensor)
         if base.requires_grad:
             return self.leaves[base] if base.is_leaf else None
-        leaf = self.aliased.get(base._storage_id)
-        owner = leaf and leaf.tensor()
-        return leaf if owner is not None and owner._storage_id == base._storage_id else None
+        owner = self.owner_of_data(base)
+        return None if owner is None else self.leaves[owner]
+
+    def owner_of_data(self, alias: Tensor) -> Tensor | None:
+        """Return the leaf that a tensor was detached from, if it still shares that one's memory."""
+        leaf = self.aliased.get(alias._storage_id)
+        owner = leaf.tensor() if leaf else None
+        return owner if owner is not None and owner._storage_id == alias._storage_id else None
 
     def _enrol(self, optimizer: Any) -> Trainer:
         trainer = self.trainers[optimizer]
@@ -181,8 +192,7 @@ class Ledger:
             self.leaves[tensor].unfrozen = self.now()
 
     def on_leaf_wrapped(self, tensor: Tensor, data: Tensor) -> None:
-        if not tensor.is_inference():
-            self.leaves[tensor].values_set = data._last_edit or data._origin, tensor._version
+        self.leaves[tensor].values_set = data._last_edit or data._origin, graphs.version(tensor)
 
     def on_pass_started(self, outputs: Any, inputs: Any, creates: bool, accumulates: bool) -> None:
         self.passes += 1
@@ -192,14 +202,14 @@ class Ledger:
         while frame.f_back and frame.f_globals.get("__name__") == "backlit.autograd._passes":
             frame = frame.f_back
         self.is_users_pass = accumulates or is_user_code(frame.f_code)
-        root = outputs[0] if len(outputs) == 1 else None
+        root: Any = outputs[0] if len(outputs) == 1 else None
         is_number = isinstance(root, Tensor) and root.numel() == 1 and root.is_floating_point()
         self.loss = root.item() if is_number and not root.is_meta and self.is_users_pass else None
 
     def _reach(self, tensor: Tensor, is_zero: bool) -> Leaf:
         leaf = self.leaves[tensor]
         if not leaf.fills:
-            leaf.first_version, leaf.was_updated = tensor._version, False
+            leaf.first_version, leaf.was_updated = graphs.version(tensor), False
             leaf.initialised = leaf.last_set()
         leaf.fills += 1
         leaf.got_nonzero |= not is_zero

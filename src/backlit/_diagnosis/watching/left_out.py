@@ -110,7 +110,7 @@ class LeftOut(Detector):
         tensor, moments = leaf.tensor(), [leaf.unfrozen]
         for module in parts:
             for attribute, moment in self.ledger.layers[module].members.items():
-                member = getattr(module, attribute, None)
+                member: Any = getattr(module, attribute, None)
                 held = member.parameters() if names.is_module(member) else [member]
                 if moment.time > trainer.made.time and any(each is tensor for each in held):
                     moments.append(moment)
@@ -141,9 +141,9 @@ class LeftOut(Detector):
         reached = self.ledger.reached
         trained = [at for at, other in enumerate(reached) if other.trainer and other.is_parameter]
         is_downstream = bool(trained) and reached.index(leaf) < trained[0]
-        made = self.ledger.layers[module].made
-        is_untouched = made is not None and leaf.initialised is not None
-        is_untouched = is_untouched and (leaf.initialised.line, leaf.fills) <= (made.line, 64)
+        # Values that were loaded or set after it was made are ones to keep.
+        made, first = self.ledger.layers[module].made, leaf.initialised
+        is_untouched = bool(made and first and made.line == first.line)
         return is_downstream and module.training and is_untouched
 
     def _forgotten(self, leaf: Leaf, trainer: Trainer, harm: str, is_idle: bool) -> _Suspect:

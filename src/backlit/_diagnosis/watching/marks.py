@@ -54,7 +54,10 @@ class Cut:
 
     def rank(self) -> tuple[Any, ...]:
         """Return a key that sorts the likeliest cause first."""
-        return not self.is_certain, _KINDS.index(self.kind), -len(self.leaves), -self.serial
+        # A cut in front of a teacher, or of a graph that has been run, is most likely meant.
+        is_idle = bool(self.leaves) and not any(leaf.trainer or leaf.fills for leaf in self.leaves)
+        order = _KINDS.index(self.kind), -len(self.leaves), -self.serial
+        return not self.is_certain, self.fresh_at < 0, is_idle, *order
 
     def finding(self, harm: str, *others: Quote) -> Finding:
         kind = "no-create-graph" if self.kind in (GRAD_READ, DERIVATIVE) else self.kind

@@ -250,7 +250,7 @@ class NonFinite(Detector):
             tensor = leaf.tensor()
             grad = None if tensor is None else tensor._grad
             is_caught = tensor is not None and not _core.finiteness(tensor)
-            is_caught = is_caught and (leaf.trainer or leaf.has_changed() or grad is not None)
+            is_caught = is_caught and bool(leaf.trainer or leaf.has_changed() or grad is not None)
             if not is_caught or (grad is not None and _core.finiteness(grad)):
                 self._report(finding)
         self.spoiled.clear()

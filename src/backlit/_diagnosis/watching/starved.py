@@ -13,7 +13,7 @@ from .. import graphs, leaves, names, reporting, source
 from ..finding import Finding, quote
 from .detector import Detector, quick_site
 from .ledger import Leaf, Ledger
-from .marks import DERIVATIVE, Cut, cuts_on
+from .marks import Cut, cuts_on
 
 _MOST_LEAVES = 512  # For one cut: leaves that are made anew at each step would add up.
 
@@ -40,7 +40,8 @@ class Starved(Detector):
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
-        self.suspects: dict[Cut, dict[Leaf, None]] = {}
+        # For each cut, the leaves behind it with no gradient, and their edits until then.
+        self.suspects: dict[Cut, dict[Leaf, Any]] = {}
         self.backward_at: dict[Cut, Origin] = {}
         # The leaves whose missing `.grad` the program used, and those where it only tested for it.
         self.missed: WeakSet[Leaf] = WeakSet()
@@ -53,13 +54,13 @@ class Starved(Detector):
     def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
         if inputs:
             return
-        for cut in (cut for output in outputs for cut in cuts_on(output) if cut.kind != DERIVATIVE):
+        for cut in (cut for output in outputs for cut in cuts_on(output)):
             known = self.suspects.get(cut, ())
             new = [leaf for leaf in cut.leaves if not leaf.fills and leaf not in known]
             if new and len(known) < _MOST_LEAVES:
                 new.sort(key=lambda leaf: leaf.unfrozen.time if leaf.unfrozen else 0)
                 self.ledger.name(new)
-                self.suspects.setdefault(cut, {}).update(dict.fromkeys(new))
+                self.suspects.setdefault(cut, {}).update((x, x.edits()) for x in new)
                 self.backward_at.setdefault(cut, self.ledger.pass_origin)
 
     def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
@@ -84,10 +85,12 @@ class Starved(Detector):
             reporting.report(finding)
         self.misses.append((here, finding))
 
-    def _should_train(self, leaf: Leaf) -> bool:
+    def _should_train(self, leaf: Leaf, edits: Any) -> bool:
         tensor = leaf.tensor()
         if leaf.fills or (tensor is not None and not tensor.requires_grad):
             return False
+        if tensor is not None and leaf.edits() != edits:
+            return False  # It is set some other way, as a moving average is.
         if leaf.trainer:
             return leaf.trainer.steps > 0 or not self.ledger.updates
         if self.ledger.updates:
@@ -98,7 +101,7 @@ class Starved(Detector):
 
     def conclude(self, crash: Exception | None) -> None:
         harmed = {
-            cut: [leaf for leaf in behind if self._should_train(leaf)]
+            cut: [leaf for leaf, edits in behind.items() if self._should_train(leaf, edits)]
             for cut, behind in self.suspects.items()
         }
         explained: set[Leaf] = set()

@@ -57,7 +57,11 @@ class Terms(Detector):
             # In `soft + (hard - soft).detach()` the constant corrects the very term beside it.
             if any(_core.was_walked(n, cut.bit) for cut in marks for n in graphs.inputs(node)):
                 continue
-            if harmful := list(filter(self._is_harmful, marks)):
+            harmful = set(filter(self._is_harmful, marks))
+            # In `top + log(sum(exp(x - top)))` it cancels with its use inside the other term.
+            for inner in graphs.walk(graphs.inputs(node)) if harmful else ():
+                harmful -= set(() if graphs.is_sum(inner) else _joining(inner))
+            if harmful:
                 added = quote(node._origin, "added to the loss here")
                 harm = "a term of the loss has no effect on training"
                 reporting.report(min(harmful, key=Cut.rank).finding(harm, added))

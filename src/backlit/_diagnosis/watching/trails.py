@@ -101,16 +101,11 @@ class Trails(Detector):
             cut = self._cut("grad-mode-off", _core.here(), sources, self.modes.switch)
         elif not target.requires_grad:
             cut = self._cut("discrete-op", target._last_edit, sources)
-        elif owner := self._owner_of_data(target):
+        elif (owner := self.ledger.owner_of_data(target)) is not None:
             cut, target = self._cut("detached", _core.here(), sources), owner
         else:
             return
         mark_edited(target, [cut])
-
-    def _owner_of_data(self, alias: Tensor) -> Any:
-        leaf = self.ledger.aliased.get(alias._storage_id)
-        owner = leaf and leaf.tensor()
-        return owner if owner is not None and owner._storage_id == alias._storage_id else None
 
     def on_data_replaced(self, tensor: Tensor, value: Tensor) -> None:
         if value.requires_grad and value is not tensor and not self.modes.is_librarys():
@@ -153,6 +148,7 @@ class Trails(Detector):
         # Its leaves are the others that the derivative depends on, as a network's weights are.
         given = [tensor for tensor in inputs if isinstance(tensor, Tensor)]
         cut = self._cut(DERIVATIVE, self.ledger.pass_origin, ())
+        cut.fresh_at = self.ledger.backwards
         asked = {id(leaf) for tensor in given for leaf in graphs.leaves(graphs.node_of(tensor))}
         for output in outputs:
             behind = graphs.leaves(graphs.node_of(output))

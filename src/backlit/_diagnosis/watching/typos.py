@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import difflib
+import re
+import traceback
 import weakref
 from typing import Any, NamedTuple
 
@@ -12,16 +14,19 @@ from ..._core import Tensor
 from ..._operators.user_code import is_user_code
 from ..._types import Origin
 from .. import names, reporting, source
-from ..finding import Finding, quote
+from ..finding import Finding, Quote, quote
 from .detector import Detector, quick_site
 from .ledger import Ledger
 
 _FLAGS = ("requires_grad", "retain_grad")
+_METHODS = (*_FLAGS, "requires_grad_")
 
 
 def _meant(name: str, value: Any) -> str | None:
     if value is None:
         return "grad" if name in ("grads", "gard", "grad_", "Grad") else None
+    if isinstance(value, bool) and re.fullmatch(r"(req|need|use|with|track).*grad.*", name.lower()):
+        return "requires_grad"
     close = isinstance(value, int) and difflib.get_close_matches(name.lower(), _FLAGS, 1, 0.78)
     return close[0] if close else None
 
@@ -103,3 +108,14 @@ class Typos(Detector):
         answers += self._failures()
 
     on_asked_untracked_input = on_asked_untracked_output
+
+    def conclude(self, crash: Exception | None) -> None:
+        if not (isinstance(crash, AttributeError) and isinstance(crash.obj, Tensor)):
+            return
+        close = difflib.get_close_matches(crash.name or "", _METHODS, 1, 0.85)
+        frame, line = list(traceback.walk_tb(crash.__traceback__))[-1]
+        if close and is_user_code(frame.f_code):
+            cause = Quote(frame.f_code.co_filename, line, "misspelt")
+            message, fix = f"a tensor has no `{crash.name}`", f"the name is `{close[0]}`"
+            finding = Finding.at("attribute-typo", cause, message, "", fix)
+            reporting.report(finding, reporting.STOPPED_THE_PROGRAM)

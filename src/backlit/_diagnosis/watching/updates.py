@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from ... import _core
 from ..._core import Operator, Tensor
@@ -25,8 +25,9 @@ class _Gradient:
 
     # Its edit count when an update used it, until the next fill.
     spent_at: int | None = None
-    # The backward that added to a spent gradient, and the count of updates then.
-    stale: tuple[Origin, int] | None = None
+    # The backward that added to a spent gradient, the count of updates then, and the `zero_grad`
+    # before it if that looks meant for this gradient.
+    stale: tuple[Origin, int, Origin | None] | None = None
     # Where the user's code read it since the last fill, and how often a fill has followed a read.
     read_at: Origin | None = None
     reads = 0
@@ -54,11 +55,13 @@ class Updates(Detector):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.gradients: WeakKeyDictionary[Leaf, _Gradient] = WeakKeyDictionary()
-        # The latest `zero_grad` with the count of passes then, and one that had nothing to clear.
+        # The latest `zero_grad` and the count of passes then; the lines that clear each optimizer.
         self.cleared: tuple[Origin, int] | None = None
-        self.idle_clearing: Origin | None = None
-        self.useful: set[Trainer] = set()
-        self.wiped: dict[Trainer, Finding] = {}
+        self.clearing_lines: WeakKeyDictionary[Trainer, set[Any]] = WeakKeyDictionary()
+        self.clears_twice = False
+        self.useful: WeakSet[Trainer] = WeakSet()
+        self.wiped: dict[Any, tuple[Trainer, Finding]] = {}
+        self.latest_trainer: Trainer | None = None  # It may be gone from the ledger by the end.
         self.reported: set[tuple[int, int]] = set()
         # Findings that hold only if their leaf is never updated.
         self.unless_updated: dict[tuple[int, int], tuple[Leaf, Finding, int]] = {}
@@ -72,11 +75,13 @@ class Updates(Detector):
         state = self._of(leaf)
         if not was_nonzero:
             state.stale, state.was_cleared = None, leaf.fills > 1
-        elif state.spent_at == tensor.grad._version or (
+        elif state.spent_at == graphs.version(tensor._grad) or (
             # Of several backwards, blame the first that belongs to this leaf's own step.
             state.stale and state.stale[1] < ledger.updates
         ):
-            state.stale = ledger.pass_origin, ledger.updates
+            cleared, at = self.cleared or (None, -1)
+            is_astray = self.clears_twice and at == ledger.passes - 1
+            state.stale = ledger.pass_origin, ledger.updates, cleared if is_astray else None
         if state.read_at and not leaf.trainer and not leaf.was_updated:
             self._read_again(leaf, state, state.read_at, was_nonzero)
         state.spent_at, state.read_at, state.filled_at = None, None, ledger.pass_origin
@@ -116,15 +121,17 @@ class Updates(Detector):
         if (grad := tensor._grad) is None:
             return
         state = self._of(leaf)
-        state.spent_at = grad._version
+        state.spent_at = graphs.version(grad)
         if state.stale and quick_site(state.stale[0]) not in self.reported:
             fills, edit = tensor._fills, grad._last_edit
             is_replaced = not fills or (fills[2] and names.operation(edit) in ("copy", "zero"))
             if not is_replaced:
                 self.reported.add(quick_site(state.stale[0]))
-                reporting.report(self._stale(leaf, state.stale[0], optimizer))
+                reporting.report(self._stale(leaf, state.stale[0], state.stale[2], optimizer))
 
-    def _stale(self, leaf: Leaf, backward: Origin, optimizer: Any) -> Finding:
+    def _stale(
+        self, leaf: Leaf, backward: Origin, astray: Origin | None, optimizer: Any
+    ) -> Finding:
         self.ledger.name([leaf])
         clearing = f"{leaf.name or 'leaf'}.grad = None"
         if optimizer is not None:
@@ -134,8 +141,8 @@ class Updates(Detector):
         if statement := _uncalled(backward, "zero_grad"):
             cause = Quote(backward.file, statement.lineno, "is not called")
             fix = f"write `{ast.unparse(statement)}()`"
-        elif self.idle_clearing:
-            cause, fix = quote(self.idle_clearing, "clears something else"), f"write `{clearing}`"
+        elif astray:
+            cause, fix = quote(astray, "clears something else"), f"write `{clearing}`"
         return Finding.at(
             "stale-gradient",
             cause,
@@ -148,11 +155,11 @@ class Updates(Detector):
 
     def on_clearing(self, owner: Any) -> None:
         self.cleared = _core.here(), self.ledger.passes
-        trainer = self.ledger.trainers.get(owner)
-        if trainer and trainer.steps:
-            tensors = (leaf.tensor() for leaf in trainer.members)
-            if all(tensor is None or tensor._grad is None for tensor in tensors):
-                self.idle_clearing = self.cleared[0]
+        self.clears_twice = False
+        if trainer := self.ledger.trainers.get(owner):
+            lines = self.clearing_lines.setdefault(trainer, set())
+            lines.add(quick_site(self.cleared[0]))
+            self.clears_twice = len(lines) > 1
 
     def on_stepped(self, optimizer: Any) -> None:
         trainer = self.ledger.trainers[optimizer]
@@ -166,26 +173,29 @@ class Updates(Detector):
         grads = [getattr(leaf.tensor(), "_grad", None) for leaf in trainer.members]
         if any(grad is not None and not _core.is_all_zero(grad) for grad in grads):
             self.useful.add(trainer)
-            self.wiped.pop(trainer, None)
         elif (
             self.cleared
             and self.cleared[1] == self.ledger.passes
             and any(leaf.got_nonzero for leaf in trainer.members)
         ):
-            self.wiped[trainer] = Finding.at(
-                "cleared-before-step",
-                quote(self.cleared[0], "clears them"),
-                "the gradients are cleared before `step()` can use them",
-                "a step with no gradients changes nothing",
-                "call `zero_grad()` before `backward()`, or after `step()`",
-                quote(self.ledger.pass_origin, "fills them"),
-                quote(_core.here(), "finds none"),
+            self.wiped[quick_site(self.cleared[0])] = (
+                trainer,
+                Finding.at(
+                    "cleared-before-step",
+                    quote(self.cleared[0], "clears them"),
+                    "the gradients are cleared before `step()` can use them",
+                    "a step with no gradients changes nothing",
+                    "call `zero_grad()` before `backward()`, or after `step()`",
+                    quote(self.ledger.pass_origin, "fills them"),
+                    quote(_core.here(), "finds none"),
+                ),
             )
 
     def _changed_by_hand(self, leaf: Leaf, sources: list[Tensor]) -> None:
         if (tensor := leaf.tensor()) is None:
             return
-        leaf.values_set, leaf.was_updated = (_core.here(), tensor._version), True
+        leaf.values_set, leaf.was_updated = (_core.here(), graphs.version(tensor)), True
+        leaf.times_set += bool(sources)
         if comes_from_gradient(sources):
             self.ledger.updates += 1
             self.ledger.update_origin = leaf.values_set[0]
@@ -222,11 +232,10 @@ class Updates(Detector):
     def on_group_added(self, optimizer: Any) -> None:
         self.latest_trainer = self.ledger.trainers[optimizer]
 
-    latest_trainer: Trainer | None = None  # It may be gone from the ledger by the end.
-
     def conclude(self, crash: Exception | None) -> None:
-        for finding in self.wiped.values():
-            reporting.report(finding)
+        for wiped, finding in self.wiped.values():
+            if wiped not in self.useful:
+                reporting.report(finding)
         for leaf, finding, likelihood in self.unless_updated.values():
             is_learning = self.ledger.updates and likelihood == reporting.SUSPICION
             if not (leaf.has_changed() or leaf.trainer or is_learning):

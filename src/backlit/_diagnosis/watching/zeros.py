@@ -48,10 +48,11 @@ class Zeros(Detector):
         behind = map(self.ledger.leaves.__getitem__, graphs.leaves(node._edges[position][0]))
         starved = [leaf for leaf in behind if not leaf.got_nonzero]
         is_flat = blockers.is_flat(node)
-        # At a loss of zero, a zero gradient is success.
-        if not is_flat and (
-            not starved or (self.ledger.loss == 0 and not blockers.is_product(node))
-        ):
+        # At a loss of zero, a zero gradient is success, unless whole layers come after the node.
+        is_success = self.ledger.loss == 0 and not (
+            self.ledger.reached or blockers.is_product(node)
+        )
+        if not is_flat and (is_success or not starved):
             return
         if key not in self.known and len(self.known) < _MOST_SITES:
             self.origins.append(origin)

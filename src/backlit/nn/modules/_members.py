@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from backlit import Tensor
 from backlit._core import speed_up_members, tell
+from backlit._operators import hooks as diagnosis
 from backlit.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -115,9 +116,10 @@ class Members:
             "buffer": "a buffer is a Tensor or None",
             "module": "it is not a Module subclass",
         }
-        raise TypeError(
-            f"cannot assign '{type(value).__name__}' as {kind} '{name}': {advice[kind]}"
-        )
+        message = f"cannot assign '{type(value).__name__}' as {kind} '{name}': {advice[kind]}"
+        if kind == "parameter" and isinstance(value, Tensor):
+            message = diagnosis.diagnose("parameter_replaced", message)
+        raise TypeError(message)
 
     def __check_name(self, table: str, name: str) -> None:
         kind = _KINDS[table]
