@@ -43,6 +43,7 @@ def train(optimizer, loss_of, steps=6):
 def learns(tensor):
     return tensor.grad is not None and bool(tensor.grad.isfinite().all() and tensor.grad.any())
 """
+DEVICE_CODES = {"device-fault", "mixed-devices"}  # The tests of devices cause these.
 MARK = re.compile(r"  # (?:CAUSE|FIX: (.*))$")
 
 
@@ -107,4 +108,4 @@ def test_correct_program_is_left_alone(run, capsys, lines):
 def test_every_code_has_a_program_and_a_row_in_the_docs():
     page = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \|", page, flags=re.M)) == CODES
-    assert {code for _, code, _ in PROGRAMS if code} == CODES
+    assert {code for _, code, _ in PROGRAMS if code} == CODES - DEVICE_CODES

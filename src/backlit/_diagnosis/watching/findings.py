@@ -20,7 +20,7 @@ CODES = frozenset(
     in-place-leaf in-place-saved in-place-view inference-tensor nan-backward nan-forward
     no-create-graph no-derivative no-step non-leaf non-leaf-parameter not-in-optimizer not-tracked
     python-number rebound rewrapped saturated silent-broadcast stale-gradient through-numpy
-    unregistered unused-input wrong-backward zero-init""".split()  # noqa: SIM905
+    unregistered unused-input wrong-backward zero-init device-fault mixed-devices""".split()  # noqa: SIM905
 )
 
 _SILENCER = re.compile(r"#\s*backlit:\s*ignore(?:\[([^\]]*)\])?")
