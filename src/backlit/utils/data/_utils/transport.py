@@ -6,9 +6,9 @@ batch is never seen, and nothing is left behind if either side is killed.
 
 import os
 import pickle
+import socket
 import tempfile
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle, send_handle
 from typing import IO, Any
 
 from backlit import Tensor
@@ -34,12 +34,27 @@ def send(connection: Connection, message: object) -> None:
     with _nameless_file() as file:
         _BatchPickler(file, pickle.HIGHEST_PROTOCOL).dump(message)
         file.seek(0)
-        send_handle(connection, file.fileno(), os.getppid())
+        # Not multiprocessing's send_handle: it may wait for a reply, which the worker's listening
+        # thread would take.
+        with _as_socket(connection) as pipe:
+            socket.send_fds(pipe, [b"."], [file.fileno()])
 
 
 def receive(connection: Connection) -> IO[bytes]:
     """Return the file that holds the next message's pickle."""
-    return open(recv_handle(connection), "rb")
+    with _as_socket(connection) as pipe:
+        byte, descriptors, _, _ = socket.recv_fds(pipe, 1, 1)
+    if not byte:
+        raise EOFError
+    if not descriptors:
+        raise RuntimeError(
+            "a batch was lost, probably because this process has too many open files"
+        )
+    return open(descriptors[0], "rb")
+
+
+def _as_socket(connection: Connection) -> socket.socket:
+    return socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
 
 
 def _nameless_file() -> IO[bytes]:
