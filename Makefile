@@ -7,6 +7,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE := $(shell find csrc codegen src/backlit/_table -name '*.h' -o -name '*.cpp' -o -name '*.py')
 
 .PHONY: build demo test test-levels test-devices test-gpu parity lint format bench bench-gpu clean
+.PHONY: sanitize dist docs api
 
 build: $(VENV)/.built
 
@@ -83,5 +84,42 @@ format: $(VENV)/.linters
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(filter csrc/%,$(NATIVE))
 
+# Each set of sanitizers gets an environment of its own. Python itself is not instrumented, so the
+# runtime is preloaded, with the C++ library whose exceptions it must see.
+SANITIZED = build/$(1)/bin/python -m pytest --quiet --capture=sys -m "not own_allocator"
+PRELOAD = LD_PRELOAD="$$(g++ -print-file-name=$(1)) $$(g++ -print-file-name=libstdc++.so)"
+
+build/%/.built: pyproject.toml CMakeLists.txt $(NATIVE)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet scikit-build-core nanobind
+	CXX=g++ $(@D)/bin/pip install --quiet --no-build-isolation --editable ".[examples,test]" \
+		-C build-dir=$(@D)/cmake -C install.strip=false -C cmake.define.BACKLIT_SANITIZE=$(CHECKS)
+	touch $@
+
+build/asan/.built: CHECKS = address,undefined
+build/tsan/.built: CHECKS = thread
+
+sanitize: $(VENV)/.tools build/asan/.built build/tsan/.built
+	$(call PRELOAD,libasan.so) PYTHONMALLOC=malloc UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(call SANITIZED,asan) --ignore tests/parity
+	$(call PRELOAD,libtsan.so) TSAN_OPTIONS=halt_on_error=1 $(call SANITIZED,tsan) -k "not fork" \
+		tests/kernels/test_thread_pool.py tests/robustness/test_concurrency.py
+
+# The wheel is built from the sdist, and tagged with the oldest glibc that it runs on.
+dist: $(VENV)/.tools
+	$(BIN)/pip install --quiet auditwheel build patchelf
+	rm -rf dist
+	$(BIN)/python -m build
+	$(BIN)/auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
+
+docs: build
+	$(BIN)/pip install --quiet "mkdocs>=1.6,<2"
+	$(BIN)/mkdocs build
+
+api: $(VENV)/.pytorch
+	$(BIN)/python tools/public_api.py
+
 clean:
-	rm -rf build $(VENV)
+	rm -rf build dist site $(VENV)

@@ -4,8 +4,11 @@
 """
 
 import contextlib
+import gc
+import inspect
 import io
 import pickle
+import re
 import sys
 import tempfile
 import zipfile
@@ -16,6 +19,7 @@ import numpy as np
 import backlit
 
 REFUSALS = (RuntimeError, pickle.UnpicklingError, EOFError)
+WATCHED = r"/(serialization/\w+|einsum|pickle|storage|_utils)\.py$"
 SYMBOLS = [*"iijjkkA,, ", "...", "...", "->", ".", "-", ">", "é", "1"]
 
 
@@ -81,7 +85,9 @@ if __name__ == "__main__":
     import atheris
 
     target = {target.__name__: target for target in SEEDS}[sys.argv.pop(1)]
-    atheris.instrument_all()
+    for function in gc.get_objects():
+        if inspect.isfunction(function) and re.search(WATCHED, function.__code__.co_filename):
+            atheris.instrument_func(function)
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(SEEDS[target]):
             Path(corpus, str(number)).write_bytes(seed)

@@ -1,0 +1,174 @@
+"""Lists backlit's public names and signatures, for the manual and for the test that keeps them.
+
+Run it (`make api`) to add what is new to tests/promises/api.txt.
+"""
+
+import importlib
+import inspect
+import operator
+import pkgutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import backlit
+from backlit._table.signature import REQUIRED
+
+PROMISED = Path(__file__).parent.parent / "tests" / "promises" / "api.txt"
+# Importing it changes what `torch` means.
+SKIPPED = {"backlit.alias"}
+
+
+class Public(NamedTuple):
+    module: str
+    name: str
+    value: Any
+
+
+def modules(package: ModuleType = backlit) -> Iterator[ModuleType]:
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        name = f"{package.__name__}.{found.name}"
+        if not found.name.startswith("_") and name not in SKIPPED:
+            yield from modules(importlib.import_module(name))
+
+
+def is_operator(value: Any) -> bool:
+    return isinstance(value, type(backlit.add))
+
+
+def home(value: Any) -> str:
+    return (value if inspect.isclass(value) or inspect.isroutine(value) else type(value)).__module__
+
+
+def exports(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """Give what a module offers, and not what it only imports for its own use."""
+    listed = getattr(module, "__all__", None)
+    for name in sorted(set(listed or dir(module))):
+        if name.startswith("_") or (module is backlit and name in backlit._left_out.FUNCTIONS):
+            continue
+        value = getattr(module, name)
+        if inspect.ismodule(value):
+            continue
+        source = home(value) or ""
+        gathered = hasattr(module, "__path__") and source.startswith("backlit")
+        if (
+            listed
+            or module is backlit
+            or gathered
+            or is_operator(value)
+            or source == module.__name__
+        ):
+            yield name, value
+
+
+def everything() -> Iterator[Public]:
+    """Give each public name. A class's members follow the first of its names."""
+    described = set()
+    for module in modules():
+        for name, value in exports(module):
+            yield Public(module.__name__, name, value)
+            if (
+                inspect.isclass(value)
+                and home(value).startswith("backlit")
+                and value not in described
+            ):
+                described.add(value)
+                for member in sorted(vars(value)):
+                    if not member.startswith("_"):
+                        found = getattr(value, member, None)
+                        yield Public(module.__name__, f"{name}.{member}", found)
+
+
+def spelled(name: str, default: Any) -> str:
+    if default is REQUIRED or default is inspect.Parameter.empty:
+        return name
+    plain = isinstance(default, bool | int | float | str | None | backlit.dtype)
+    return f"{name}={default!r}" if plain and ", " not in repr(default) else f"{name}=..."
+
+
+def signatures(value: Any) -> list[list[str]]:
+    """Return the parameters of each way to call `value`."""
+    if is_operator(value):
+        forms = [
+            [(spelled(p.name, p.default), p.keyword_only) for p in op.entry.parameters]
+            for op in value.overloads
+        ]
+    else:
+        is_class = inspect.isclass(value)
+        function = inspect.unwrap(value.__init__) if is_class else value
+        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            return []
+        parameters = list(inspect.signature(function).parameters.values())[is_class:]
+        stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+        forms = [
+            [
+                (spelled(stars.get(p.kind, "") + p.name, p.default), p.kind is p.KEYWORD_ONLY)
+                for p in parameters
+            ]
+        ]
+    return [with_star(form) for form in forms]
+
+
+def with_star(form: list[tuple[str, bool]]) -> list[str]:
+    texts: list[str] = []
+    for text, keyword_only in form:
+        if keyword_only and not any(earlier.startswith("*") for earlier in texts):
+            texts.append("*")
+        texts.append(text)
+    return texts
+
+
+def lines_of(public: Public) -> list[str]:
+    path = f"{public.module}.{public.name}"
+    return [f"{path}({', '.join(form)})" for form in signatures(public.value)] or [path]
+
+
+def lines(names: Iterable[Public]) -> list[str]:
+    return sorted({line for public in names for line in lines_of(public)})
+
+
+def keeps(new: str, old: str) -> bool:
+    """Whether calls written for one line fit another, which may only add optional parameters."""
+    if "(" not in old:
+        return True
+    before, after = (
+        [text for text in line.partition("(")[2][:-1].split(", ") if text] for line in (old, new)
+    )
+    by_position = next((i for i, text in enumerate(before) if text == "*"), len(before))
+    if before[:by_position] != after[:by_position] or not set(before) - {"*"} <= set(after):
+        return False
+    return all("=" in text or text.startswith("*") for text in set(after) - set(before))
+
+
+def broken(promised: list[str], present: list[str]) -> list[str]:
+    """Return the promised lines that nothing present keeps."""
+    by_name: dict[str, list[str]] = {}
+    for line in present:
+        by_name.setdefault(line.partition("(")[0], []).append(line)
+    return [
+        old
+        for old in promised
+        if not any(keeps(new, old) for new in by_name.get(old.partition("(")[0], []))
+    ]
+
+
+def is_meant_for_users(public: Public) -> bool:
+    """Whether it is at the top level, or PyTorch has it too. All else is a module's own helper."""
+    if public.module == "backlit":
+        return True
+    try:
+        module = importlib.import_module(public.module.replace("backlit", "torch", 1))
+        operator.attrgetter(public.name)(module)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    importlib.import_module("torch")  # Fail here if it is missing.
+    present = lines(filter(is_meant_for_users, everything()))
+    if lost := broken(PROMISED.read_text().splitlines(), present):
+        raise SystemExit("These were promised, and are gone or changed:\n" + "\n".join(lost))
+    PROMISED.write_text("\n".join(present) + "\n")
