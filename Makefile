@@ -101,7 +101,7 @@ build/tsan/.built: CHECKS = thread
 
 sanitize: $(VENV)/.tools build/asan/.built build/tsan/.built
 	$(call PRELOAD,libasan.so) PYTHONMALLOC=malloc UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=512 \
 		$(call SANITIZED,asan) --ignore tests/parity
 	$(call PRELOAD,libtsan.so) TSAN_OPTIONS=halt_on_error=1 $(call SANITIZED,tsan) -k "not fork" \
 		tests/kernels/test_thread_pool.py tests/robustness/test_concurrency.py

@@ -27,6 +27,11 @@ class Faulty(data.Dataset):
         return self.fault() if index == 2 else index
 
 
+def loader_with(fault, **options):
+    """Its workers are forked, since a lambda cannot be pickled."""
+    return data.DataLoader(Faulty(fault), None, multiprocessing_context="fork", **options)
+
+
 def rows(count=10):
     return data.TensorDataset(backlit.arange(2.0 * count).view(count, 2), backlit.arange(count))
 
@@ -78,7 +83,7 @@ def test_persistent_workers_start_afresh_after_a_break():
 
 
 def test_exception_keeps_its_type_and_the_epoch_goes_on():
-    batches = iter(data.DataLoader(Faulty(lambda: {}["label"]), None, num_workers=2))
+    batches = iter(loader_with(lambda: {}["label"], num_workers=2))
     assert [next(batches), next(batches)] == [0, 1]
     with pytest.raises(KeyError, match=r"(?s)worker process 0\.\n.*in __getitem__.*'label'"):
         next(batches)
@@ -97,12 +102,12 @@ def test_exception_keeps_its_type_and_the_epoch_goes_on():
 )
 def test_failing_worker_gives_an_error(fault, error, message):
     with pytest.raises(error, match=message):
-        list(data.DataLoader(Faulty(fault), None, num_workers=2))
+        list(loader_with(fault, num_workers=2))
 
 
 def test_stuck_worker_times_out_and_is_ended():
     with pytest.raises(RuntimeError, match="timed out"):
-        list(data.DataLoader(Faulty(lambda: time.sleep(600)), num_workers=1, timeout=0.2))
+        list(loader_with(lambda: time.sleep(600), num_workers=1, timeout=0.2))
 
 
 def test_busy_workers_do_not_outlive_a_killed_parent():

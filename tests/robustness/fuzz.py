@@ -212,7 +212,8 @@ def failure(seed, targets):
             warnings.simplefilter("ignore")
             signal.signal(signal.SIGPROF, signal.SIG_DFL)
             _core.set_num_threads(1)
-            resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
+            if "ASAN_OPTIONS" not in os.environ:  # Its shadow memory is over any limit.
+                resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
             run_calls(seed, targets, latest)
             os._exit(0)
         finally:
