@@ -62,7 +62,7 @@ void Trace::note_result(Storage& storage) {
 }
 
 void Trace::note_module(PyObject* module) {
-  if (noted_.insert(module).second) modules.push_back(module);
+  if (noted_.insert(module).second) modules.push_back(tuple_of(module, hook("setting_of", module)));
 }
 
 // The value, with each tensor in it over its buffer's stand-in.
@@ -181,6 +181,9 @@ void Trace::drop_short_lived_captures() {
   for (size_t i = 0; i < captured.size(); ++i)
     if (captured[i].tensor->version->count != captured_versions_[i])
       for (auto& each : captured) each.edited |= each.was.buffer == captured[i].was.buffer;
+  for (const auto& each : captured)
+    if (each.edited && each.was.buffer->memory->serial >= first_serial_)
+      hook("refuse_while_recording", "edit a NumPy array that it makes");
   while (std::erase_if(captured, [](const auto& each) { return each.tensor->ob_refcnt == 1; })) {
   }
   for (const auto& [buffer, origin] : first_uses_)

@@ -51,6 +51,11 @@ nb::tuple record(nb::handle function, nb::tuple arguments) {
     stand_ins.push_back(trace.add_argument(*expect_tensor(argument)));
   const Ref results = deferring(
       &trace, [&] { return steal(PySequence_Tuple(call_python(function.ptr(), stand_ins))); });
+  // If the function returned or kept one, two storages now share memory, which must not move.
+  for (int i = 0; i < stand_ins.size(); ++i)
+    if (stand_ins[i]->ob_refcnt > 1 || stand_ins[i]->storage->references > 1)
+      stand_ins[i]->storage->shared = as_tensor(items_of(arguments.ptr())[i]).storage->shared =
+          true;
   nb::list modules;
   for (PyObject* module : trace.modules) modules.append(nb::handle(module));
   return nb::make_tuple(nb::cast(trace.finish(items_of(results))), modules);
@@ -59,6 +64,7 @@ nb::tuple record(nb::handle function, nb::tuple arguments) {
 Ref repeat_on_replay(nb::handle function, nb::tuple args, nb::dict keywords) {
   if (thread_state.trace) {
     hook("check_may_repeat", args.ptr(), keywords.ptr());
+    if (args.size()) thread_state.trace->note_module(items_of(args.ptr())[0]);
     thread_state.trace->add_callback(function.ptr(), args.ptr(), keywords.ptr());
   }
   const Eagerly eagerly;
@@ -70,12 +76,17 @@ Ref replay(Program& program, nb::tuple arguments) {
   return program.running || !program.is_valid() ? nullptr : program.run(items_of(arguments.ptr()));
 }
 
+// Whether the program reads this tensor's memory and never changes it.
+bool only_reads(const Program& program, Tensor& tensor) {
+  return std::ranges::any_of(program.captured, [&](const Program::Captured& each) {
+    return each.tensor->storage == tensor.storage && !each.edited;
+  });
+}
+
 }  // namespace
 
 void bind_fusion(nb::module_& module) {
-  nb::class_<Program>(module, "Program").def("replay", replay).def("__len__", [](Program& program) {
-    return program.steps.size();
-  });
+  nb::class_<Program>(module, "Program").def("replay", replay).def("only_reads", only_reads);
   module.def("call_deferred", call_deferred);
   module.def("call_eagerly", call_eagerly);
   module.def("record", record);

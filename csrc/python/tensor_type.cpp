@@ -106,6 +106,8 @@ void set_data(Tensor& tensor, PyObject* value) {
     fail_as(PyExc_TypeError, "Variable data has to be a tensor, but got ", Py_TYPE(value)->tp_name);
   if (tensor.requires_grad() && !is_differentiable(as_tensor(value).dtype))
     fail("data set to a tensor that requires gradients must be floating point or complex dtype");
+  // So that the recording guards its memory, which a replay would not swap.
+  if (thread_state.trace) thread_state.trace->note_grad_read(tensor);
   take_memory(tensor, as_tensor(value));
   tell("data_replaced", tensor, value);
 }

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _core
 from ._fusion.compile import compile
+from ._fusion.replay import REPLAYERS
 
 __all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling", "is_exporting", "reset"]
 
@@ -40,4 +41,6 @@ def is_exporting() -> bool:
 
 
 def reset() -> None:
-    """Do nothing: recordings belong to their compiled function, and go when it does."""
+    """Forget every recording."""
+    for replayer in REPLAYERS:
+        replayer.recordings.clear()

@@ -122,3 +122,9 @@ def test_gradcheck_finds_a_backward_that_does_not_repeat():
     with pytest.raises(GradcheckError, match="not reentrant"):
         gradcheck(noisy, point(1.0))
     assert gradcheck(noisy, point(1.0), nondet_tol=1e-6)
+
+
+def test_arguments_given_by_keyword_get_gradients():
+    x = point(1.0)
+    function(lambda ctx, x: x * 2, lambda ctx, g: g * 2)(x=x).backward()
+    assert x.grad == 2

@@ -6,6 +6,7 @@ import backlit
 from backlit import nn
 from backlit._fusion.replay import MOST_RECORDINGS
 from backlit.nn import functional as F
+from backlit.utils.checkpoint import checkpoint
 
 
 def replayed(function):
@@ -138,3 +139,73 @@ def test_checks_of_inputs_still_hold():
         function(backlit.full((2,), 0.5), backlit.tensor([2]))
     with pytest.raises(RuntimeError, match="values failed"):
         function(backlit.full((2,), 1.5), backlit.tensor([1]))
+
+
+def test_a_checkpointed_region_draws_the_same_numbers_twice():
+    x = backlit.ones(64, requires_grad=True)
+
+    @replayed
+    def step():
+        x.grad = None
+        y = checkpoint(lambda x: F.dropout(x * x), x, use_reentrant=False)
+        y.sum().backward()
+        return y.detach(), x.grad
+
+    results = [step() for _ in range(5)]
+    assert all(grad.equal(2 * y) for y, grad in results) and not results[3][0].equal(results[4][0])
+
+
+def test_state_that_is_rebound_and_returned_is_refused():
+    state = {"total": backlit.zeros(2)}
+    function = replayed(lambda x: state.update(total=state["total"] + x) or state["total"])
+    kept = function(backlit.ones(2))
+    with pytest.raises(RuntimeError, match="replaced a tensor"):
+        function(kept * 0)
+
+
+def test_the_mode_of_a_module_whose_method_is_compiled():
+    class Model(nn.Module):
+        @replayed
+        def forward(self, x):
+            return F.dropout(x, 1.0, self.training)
+
+    for model in Model(), nn.Dropout(1.0):
+        function = replayed(model.forward)
+        for training in True, True, True, False, False, True:
+            model.train(training)
+            assert function(backlit.ones(1)) == model.forward(backlit.ones(1)) == (not training)
+
+
+def test_objects_that_hold_tensors_are_never_stale():
+    class Box:
+        def __init__(self, value):
+            self.value = value
+
+    function, given = replayed(lambda box: Box(box.value * 2)), Box(None)
+    for i in range(5):
+        given.value = backlit.tensor(i)
+        assert function(given).value == 2 * i
+
+
+def test_a_new_parameter_group_is_zeroed_too():
+    a, b = (backlit.zeros((), requires_grad=True) for _ in range(2))
+    optimizer = backlit.optim.SGD([a], lr=1)
+    step = replayed(lambda: (optimizer.zero_grad(), (a + b).backward(), optimizer.step()))
+    for i in range(8):
+        if i == 4:
+            optimizer.add_param_group({"params": [b]})
+        step()
+    assert (a.item(), b.item()) == (-8, -4)
+
+
+def test_a_view_of_an_argument_pins_its_memory():
+    function, x = replayed(lambda x: x.view(-1)), backlit.ones(2)
+    views = function(x), function(x)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        x.resize_(10_000)
+    assert views[1].tolist() == [1, 1]
+
+
+def test_sampling_by_weights_is_replayed():
+    function = replayed(lambda weights: backlit.multinomial(weights, 1))
+    assert [function(backlit.eye(4)[i]).item() for i in range(4)] == [0, 1, 2, 3]

@@ -2,153 +2,49 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Hashable, Iterator
+import weakref
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Tensor
+from .arguments import HasGraph, key_of, setting_of, swapped, tensors_held_by, varies
+from .refusals import refuse_replaced_state, refuse_while_recording
 
 # The least recently used recording goes when there are more.
 MOST_RECORDINGS = 16
-
-
-def _swapped(value: Any, swap: Callable[[Tensor], Any]) -> Any:
-    """Rebuild nested tuples, lists and dicts, with `swap(tensor)` in place of each tensor."""
-    if isinstance(value, Tensor):
-        return swap(value)
-    if isinstance(value, tuple | list):
-        items = [_swapped(item, swap) for item in value]
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if isinstance(value, dict):
-        twin = copy.copy(value)
-        for key, item in value.items():
-            twin[key] = _swapped(item, swap)
-        return twin
-    return value
-
-
-class _Identity:
-    """Stands for an object in a key, and keeps it alive so that its id stays its own."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
-
-
-class _HasGraph(Exception):
-    """An argument has a history, which a replay could not send gradients into."""
-
-
-def _varies(tensor: Tensor) -> bool:
-    """Say whether an argument is data. One that takes a gradient is itself part of the program."""
-    return not tensor.requires_grad and type(tensor) is Tensor
-
-
-def _key(value: Any, tensors: list[Tensor]) -> Hashable:
-    """Return what must be the same for a recording to apply, and collect the data."""
-    if isinstance(value, Tensor):
-        if value.grad_fn is not None:
-            raise _HasGraph
-        if not _varies(value):
-            return _Identity(value)
-        tensors.append(value)
-        return value.shape, value.stride(), value.dtype, value.device
-    if isinstance(value, tuple | list):
-        return type(value), *[_key(item, tensors) for item in value]
-    if isinstance(value, dict):
-        return type(value), *[(name, _key(item, tensors)) for name, item in value.items()]
-    if isinstance(value, Hashable):
-        return type(value), value
-    raise TypeError(
-        f'an argument of a function compiled with mode="replay" must be a tensor, hashable, or a '
-        f"tuple, list or dict of such; got {type(value).__name__}"
-    )
-
-
-class _Recording(NamedTuple):
-    program: Any
-    modules: list[Any]
-    training: list[bool]
-    # The result with placeholders for its tensors; None where it is just one tensor.
-    layout: list[Any] | None
-
+REPLAYERS: weakref.WeakSet[Replayer] = weakref.WeakSet()
 
 _PLACEHOLDER = _core.function("_new")(None, (0,), device="cpu")
 
 
-def _taking_from(tensors: Iterator[Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda _: next(tensors)
+class _Recording(NamedTuple):
+    program: Any
+    # The modules and optimizers that it used, and their settings at the time.
+    owners: list[Any]
+    settings: list[Any]
+    # The result with placeholders for its tensors; None where it is just one tensor.
+    layout: list[Any] | None
 
 
-class Replayer:
-    """Calls one function, by a recording where there is one that applies."""
+def _tensors_in(result: Any) -> list[Tensor]:
+    found: list[Tensor] = []
+    swapped(result, found.append)
+    return found
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.is_warm = function, False
-        # By key. None marks a call that cannot be replayed, since its result has a graph.
-        self.recordings: dict[Hashable, list[_Recording] | None] = {}
 
-    def __call__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if not self.is_warm or _core.recording() or _core.get_interceptors():
-            result = _core.call_deferred(self.function, args, keywords)
-            self.is_warm = True
-            return result
-        tensors: list[Tensor] = []
-        try:
-            arguments = _key((args, keywords), tensors) if args or keywords else None
-        except _HasGraph:
-            known = None
-        else:
-            key = arguments, _core.get_grad_enabled(), _core.get_default_dtype()
-            known = self.recordings[key] = self.recordings.pop(key, [])
-        if known is None:
-            return _core.call_deferred(self.function, args, keywords)
-        for program, modules, training, layout in known:
-            if [module.training for module in modules] != training:
-                continue
-            if (results := program.replay(tuple(tensors))) is not None:
-                return (
-                    results[0]
-                    if layout is None
-                    else _swapped(layout, _taking_from(iter(results)))[0]
-                )
-        return self._record(key, args, keywords, tensors)
+def _filled(layout: list[Any], tensors: tuple[Tensor, ...]) -> Any:
+    each = iter(tensors)
+    return swapped(layout, lambda _: next(each))[0]
 
-    def _record(
-        self, key: Hashable, args: tuple[Any, ...], keywords: dict[str, Any], tensors: list[Tensor]
-    ) -> Any:
-        outcome: list[Any] = []
-        returned: list[Tensor] = []
 
-        def run(stand_ins: tuple[Tensor, ...]) -> list[Tensor]:
-            each = iter(stand_ins)
-            given, named = _swapped((args, keywords), lambda t: next(each) if _varies(t) else t)
-            outcome.append(self.function(*given, **named))
-            _swapped(outcome, returned.append)
-            return returned
-
-        program, modules = _core.record(run, tuple(tensors))
-        if any(tensor.grad_fn is not None and not _is_spent(tensor) for tensor in returned):
-            self.recordings[key] = None
-        else:
-            layout = (
-                None
-                if isinstance(outcome[0], Tensor)
-                else _swapped(outcome, lambda _: _PLACEHOLDER)
-            )
-            recording = _Recording(
-                program, modules, [module.training for module in modules], layout
-            )
-            self.recordings[key] = [recording, *(self.recordings.get(key) or [])][:MOST_RECORDINGS]
-        while sum(len(each) if each else 1 for each in self.recordings.values()) > MOST_RECORDINGS:
-            del self.recordings[next(iter(self.recordings))]
-        return outcome[0]
+def _can_be_rebuilt(result: Any) -> bool:
+    """Say whether new tensors with no history, in the same containers, are as good as a result."""
+    if isinstance(result, Tensor):
+        return not result.requires_grad or (result.grad_fn is not None and _is_spent(result))
+    if isinstance(result, tuple | list | dict):
+        return all(map(_can_be_rebuilt, result.values() if isinstance(result, dict) else result))
+    return not tensors_held_by(result)
 
 
 def _is_spent(tensor: Tensor) -> bool:
@@ -162,3 +58,82 @@ def _is_spent(tensor: Tensor) -> bool:
         seen |= fresh
         waiting += fresh
     return False
+
+
+class Replayer:
+    """Calls one function, by a recording where there is one that applies."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.owner = function, getattr(function, "__self__", None)
+        # What the first call returned; None until there has been one.
+        self.first_results: list[weakref.ref[Tensor]] | None = None
+        # By key. None marks a call whose result cannot be rebuilt.
+        self.recordings: dict[Hashable, list[_Recording] | None] = {}
+        REPLAYERS.add(self)
+
+    def __call__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self.first_results is None:
+            result = _core.call_deferred(self.function, args, keywords)
+            self.first_results = [*map(weakref.ref, _tensors_in(result))]
+            return result
+        if _core.recording() or _core.get_interceptors() or _core.is_observed():
+            return _core.call_deferred(self.function, args, keywords)
+        tensors: list[Tensor] = []
+        try:
+            arguments = key_of((args, keywords), tensors) if args or keywords else None
+        except HasGraph:
+            known = None
+        else:
+            modes = _core.get_grad_enabled(), _core.get_default_dtype(), setting_of(self.owner)
+            key = arguments, modes
+            known = self.recordings[key] = self.recordings.pop(key, [])
+        if known is None:
+            return _core.call_deferred(self.function, args, keywords)
+        for program, owners, settings, layout in known:
+            if [*map(setting_of, owners)] != settings:
+                continue
+            if (results := program.replay(tuple(tensors))) is not None:
+                return results[0] if layout is None else _filled(layout, results)
+        return self._record(key, args, keywords, tensors)
+
+    def _record(
+        self, key: Hashable, args: tuple[Any, ...], keywords: dict[str, Any], tensors: list[Tensor]
+    ) -> Any:
+        outcome: list[Any] = []
+
+        def run(stand_ins: tuple[Tensor, ...]) -> list[Tensor]:
+            each = iter(stand_ins)
+            given, named = swapped((args, keywords), lambda t: next(each) if varies(t) else t)
+            outcome.append(self.function(*given, **named))
+            for stand_in, tensor in zip(stand_ins, tensors, strict=True):
+                if stand_in.grad_fn or (stand_in.shape, stand_in.stride()) != (
+                    tensor.shape,
+                    tensor.stride(),
+                ):
+                    refuse_while_recording("change the shape or the history of an argument")
+            return _tensors_in(outcome)
+
+        program, used = _core.record(run, tuple(tensors))
+        if _can_be_rebuilt(outcome):
+            self._check_state_is_not_carried(program, _tensors_in(outcome))
+            layout = (
+                None if isinstance(outcome[0], Tensor) else swapped(outcome, lambda _: _PLACEHOLDER)
+            )
+            recording = _Recording(program, [u[0] for u in used], [u[1] for u in used], layout)
+            self.recordings[key] = [recording, *(self.recordings.get(key) or [])][:MOST_RECORDINGS]
+        else:
+            self.recordings[key] = None
+        while sum(len(each) if each else 1 for each in self.recordings.values()) > MOST_RECORDINGS:
+            del self.recordings[next(iter(self.recordings))]
+        return outcome[0]
+
+    def _check_state_is_not_carried(self, program: Any, results: list[Tensor]) -> None:
+        """Refuse a function that reads its last result, since it would read that one for ever."""
+        now = {result._storage_id for result in results}
+        for earlier in (reference() for reference in self.first_results or ()):
+            if (
+                earlier is not None
+                and earlier._storage_id not in now
+                and program.only_reads(earlier)
+            ):
+                refuse_replaced_state(earlier._origin)

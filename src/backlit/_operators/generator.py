@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from .. import _types
+from .. import _core, _types
 from .._core import Tensor
 from .._types import uint8
 from .conversion import tensor
@@ -149,7 +149,13 @@ def generator_on(where: _types.device, generator: Generator | None) -> Generator
 
 def save_default_generators() -> Callable[[], None]:
     """Return a function that puts the default generators of all devices back as they are now."""
+    latest: list[Callable[[], None]] = []
+    # A replay must save and restore too, or a checkpointed region would draw other numbers.
+    _core.repeat_on_replay(lambda: latest.__setitem__(slice(None), [_snapshot()]), (), {})
+    return lambda: _core.repeat_on_replay(lambda: latest[0](), (), {})
 
+
+def _snapshot() -> Callable[[], None]:
     def state(generator: Generator) -> tuple[int, bytes]:
         return generator._seed, bytes(generator._state)
 

@@ -173,16 +173,14 @@ def _check_weights(weights: Tensor) -> None:
     """Raise unless each row has finite, non-negative weights and something to choose."""
     if weights.device.type == "meta" or weights.numel() == 0:
         return
-    least, most = weights.min().item(), weights.max().item()
-    require(
-        least >= 0 and most < math.inf,
-        f"probability tensor contains either `inf`, `nan` or element < 0: it runs from {least} "
-        f"to {most}",
-    )
-    require(
-        least > 0 or weights.amax(-1) > 0,
-        "invalid multinomial distribution (sum of probabilities <= 0)",
-    )
+    least, greatest = weights.min(), weights.amax(-1)
+    if not (least >= 0) & (greatest.max() < math.inf):
+        raise RuntimeError(
+            "probability tensor contains either `inf`, `nan` or element < 0: it runs from "
+            f"{least.item()} to {greatest.max().item()}"
+        )
+    if not greatest.min() > 0:
+        raise RuntimeError("invalid multinomial distribution (sum of probabilities <= 0)")
 
 
 @composite()

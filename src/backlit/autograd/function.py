@@ -218,6 +218,8 @@ class Function:
         """Run `forward`, and record one node for it."""
         if cls.setup_context is not Function.setup_context:
             args, kwargs = _bind(cls.forward, args, kwargs), {}
+        elif kwargs:
+            args, kwargs = _bind_after_ctx(cls.forward, args, kwargs)
         for arg in args:
             if isinstance(arg, Tensor) and arg._payload is not None:
                 args = hooks.current(args)
@@ -263,6 +265,14 @@ def _bind(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[
     bound = inspect.signature(forward).bind(*args, **kwargs)
     bound.apply_defaults()
     return bound.args
+
+
+def _bind_after_ctx(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """Move the keyword arguments that have a position into it, so that they get gradients."""
+    import inspect
+
+    bound = inspect.signature(forward).bind(None, *args, **kwargs)
+    return bound.args[1:], bound.kwargs
 
 
 class _Error(Function):

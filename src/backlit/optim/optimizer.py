@@ -85,6 +85,8 @@ class Optimizer:
     _opt_called = False  # lets a scheduler notice that it was stepped first
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
+        if _core.recording():
+            _hooks.refuse_while_recording("make an optimizer")
         if isinstance(params, Tensor):
             raise TypeError(
                 "params argument given to the optimizer should be an iterable of Tensors or "

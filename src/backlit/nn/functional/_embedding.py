@@ -75,6 +75,8 @@ def embedding(
             _limit_norms(input, weight, max_norm, norm_type)
         return one_node("EmbeddingBackward0", _look_up, weight, input, padding, scale_grad_by_freq)
     except IndexError:
+        if backlit._core.recording():
+            raise
         raise IndexError(
             f"index out of range in self: the indices run from {int(input.min())} to "
             f"{int(input.max())}, and the embedding has {len(weight)} rows"

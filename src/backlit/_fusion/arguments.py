@@ -1,0 +1,85 @@
+"""The tensors in a call's arguments and results, and what else tells one call from another."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from .._core import Tensor
+from ..nn import Module
+
+
+def swapped(value: Any, swap: Callable[[Tensor], Any]) -> Any:
+    """Rebuild nested tuples, lists and dicts, with `swap(tensor)` in place of each tensor."""
+    if isinstance(value, Tensor):
+        return swap(value)
+    if isinstance(value, tuple | list):
+        items = [swapped(item, swap) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        for key, item in value.items():
+            twin[key] = swapped(item, swap)
+        return twin
+    return value
+
+
+class _Identity:
+    """Stands for an object in a key, and keeps it alive so that its id stays its own."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+class HasGraph(Exception):
+    """An argument has a history, which a replay could not send gradients into."""
+
+
+def varies(tensor: Tensor) -> bool:
+    """Say whether an argument is data. One that takes a gradient is itself part of the program."""
+    return not tensor.requires_grad and type(tensor) is Tensor
+
+
+def tensors_held_by(value: Any) -> list[Tensor]:
+    """Return the tensors that an object has as attributes, or in containers that are."""
+    found: list[Tensor] = []
+    if not isinstance(value, Module):
+        names = getattr(type(value), "__slots__", ())
+        slots = [getattr(value, name, None) for name in names]
+        swapped([*getattr(value, "__dict__", {}).values(), *slots], found.append)
+    return found
+
+
+def setting_of(owner: Any) -> Any:
+    """Return what a recording takes as given about a module or an optimizer."""
+    if isinstance(owner, Module):
+        return owner.training
+    return len(getattr(owner, "param_groups", ()))
+
+
+def key_of(value: Any, tensors: list[Tensor]) -> Hashable:
+    """Return what must be the same for a recording to apply, and collect the data."""
+    if isinstance(value, Tensor):
+        if value.grad_fn is not None:
+            raise HasGraph
+        if not varies(value):
+            return _Identity(value)
+        tensors.append(value)
+        return value.shape, value.stride(), value.dtype, value.device
+    if isinstance(value, tuple | list):
+        return type(value), *[key_of(item, tensors) for item in value]
+    if isinstance(value, dict):
+        return type(value), *[(name, key_of(item, tensors)) for name, item in value.items()]
+    if isinstance(value, Hashable):
+        return type(value), value, setting_of(value), *map(_Identity, tensors_held_by(value))
+    raise TypeError(
+        f'an argument of a function compiled with mode="replay" must be a tensor, hashable, or a '
+        f"tuple, list or dict of such; got {type(value).__name__}"
+    )
