@@ -118,11 +118,11 @@ class device:
     index: int | None
 
     def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        given: Any = type
         if isinstance(type, device):
-            given: Any = type
             type, index = given.type, given.index
         elif isinstance(type, int):
-            type, index = "cuda", type
+            type, index = "cuda", given
         elif not isinstance(type, str):
             refuse_missing_dtype(type)  # `to` tries what is no dtype of its own as a device.
             raise TypeError(f"a device is a string, an index or a device, but got {type!r}")
