@@ -14,7 +14,8 @@ inline Ref run_plain_pointwise(const Operator& op, Args args) {
   Tensor* model = nullptr;
   for (int i = 0; i < args.size; ++i) {
     if (PyFloat_CheckExact(args[i])) continue;
-    if (PyLong_CheckExact(args[i]) && (PyLong_AsDouble(args[i]) != -1 || !PyErr_Occurred())) continue;
+    if (PyLong_CheckExact(args[i]) && (PyLong_AsDouble(args[i]) != -1 || !PyErr_Occurred()))
+      continue;
     if (!is_tensor(args[i])) return PyErr_Clear(), nullptr;
     Tensor& tensor = args.tensor(i);
     if (!tensor.contiguous || (model && tensor.dtype != model->dtype)) return nullptr;

@@ -1,10 +1,10 @@
 // Making tensors from outside memory, and changing the memory of existing ones.
 #include "autograd/history.h"
-#include "support/memory.h"
 #include "operators/layout.h"
 #include "python/bindings.h"
 #include "python/slots.h"
 #include "python/surgery.h"
+#include "support/memory.h"
 #include "tensor/scalar.h"
 
 namespace backlit {

@@ -1,6 +1,6 @@
 // Tensors to and from nested Python lists.
-#include "fusion/trace.h"
 #include "autograd/observer.h"
+#include "fusion/trace.h"
 #include "operators/prelude.h"
 #include "python/slots.h"
 

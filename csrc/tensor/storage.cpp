@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "dispatch/thread_state.h"
-#include "support/memory.h"
 #include "support/box.h"
 #include "support/error.h"
+#include "support/memory.h"
 
 namespace backlit {
 
