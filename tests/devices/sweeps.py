@@ -125,3 +125,17 @@ def other_kernels():
         _index_every_way(backlit.ones(3, device="cuda"))
         backlit.use_deterministic_algorithms(False)
     return list(kernels)
+
+
+def fused_step(x, y):
+    x = x.detach().requires_grad_()
+    z = backlit.where(y > 0, x / (y * y + 1), x * 2).tanh()
+    return z.detach(), *backlit.autograd.grad(z.sum(), x)
+
+
+@functools.cache
+def group_kernels():
+    x, y = backlit.ones(2, 40_000, device="cuda")
+    with rehearsal() as kernels:
+        backlit.compile(fused_step)(x, y)
+    return list(kernels)
