@@ -1,5 +1,6 @@
 // cat and stack.
 #include "kernels/convert.h"
+#include "kernels/thread_pool.h"
 #include "operators/layout.h"
 #include "operators/prelude.h"
 
@@ -60,10 +61,37 @@ Ref allocate_stack(const Operator&, Args args) {
   return empty_for(tensors, shape);
 }
 
+// For contiguous pieces with long rows: fills the result from start to end, a row of each piece in
+// turn, which is quicker than leaving gaps for each piece to come back to. False if it cannot.
+bool join_row_by_row(std::span<PyObject*> pieces, const Tensor& out, int dim) {
+  constexpr int64_t kLeastRowBytes = 256, kBytesPerThread = 1 << 16;
+  int64_t rows = 1;
+  for (int d = 0; d < dim; ++d) rows *= out.shape[d];
+  if (rows == 1 || !out.contiguous) return false;
+  SmallVector<std::span<const char>, 4> first_rows;
+  for (PyObject* item : pieces) {
+    const Tensor& piece = as_tensor(item);
+    const int64_t bytes = piece.numel / rows * item_size(piece.dtype);
+    if (!piece.contiguous || piece.dtype != out.dtype || bytes < kLeastRowBytes) return false;
+    first_rows.emplace_back(piece.bytes(), bytes);
+  }
+  char* const start = out.bytes();
+  const int64_t row_bytes = out.numel / rows * item_size(out.dtype);
+  const WithoutGil released(out.numel);
+  parallel_for(rows, kBytesPerThread / row_bytes + 1, [&](int64_t begin, int64_t end) {
+    char* next = start + begin * row_bytes;
+    for (int64_t row = begin; row < end; ++row)
+      for (const auto& first : first_rows)
+        next = std::copy_n(first.data() + row * first.size(), first.size(), next);
+  });
+  return true;
+}
+
 void compute(const Operator&, Args args, PyObject* result) {
   const Tensor& out = as_tensor(result);
   if (out.numel == 0) return;
   const int dim = wrap_dim(args.integer(1), out.ndim());
+  if (join_row_by_row(args.tensors(0), out, dim)) return;
   Strided target = strided(out);
   const bool stacking = as_tensor(args.tensors(0)[0]).ndim() < out.ndim() &&
                         !is_skipped(as_tensor(args.tensors(0)[0]));

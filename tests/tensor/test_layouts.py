@@ -40,3 +40,13 @@ def test_float16_rounds_as_numpy_does():
     floats = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     with np.errstate(over="ignore"):
         assert np.array_equal(backlit.from_numpy(floats).half().numpy(), floats.astype("float16"))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_joining_pieces_with_long_rows(dim):
+    arrays = np.random.default_rng(0).random((3, 40, 30, 70))
+    tensors = [backlit.from_numpy(array) for array in arrays]
+    shorter = tensors[0].narrow(dim, 0, 29).contiguous()
+    assert np.array_equal(backlit.stack(tensors, dim), np.stack(arrays, dim))
+    joined = backlit.cat([shorter, *tensors], dim)
+    assert np.array_equal(joined, np.concatenate([shorter, *arrays], dim))
