@@ -61,16 +61,30 @@ def _rewrapped(origin: Origin, node: Any, from_list: bool = False) -> Account:
     )
 
 
+def _rewrapping_call(node: Any) -> Any:
+    """Return the call of `tensor` or its like that an expression is inside, if there is one."""
+    while (node := getattr(node, "parent", None)) is not None and isinstance(node, ast.expr):
+        callee = source.text_of(getattr(node, "func", None)) or ""
+        if callee.lower().endswith(("tensor", "asarray")):
+            return node
+    return None
+
+
 def _python_number(origin: Origin, node: Any) -> Account:
     replacement, callee = None, source.text_of(getattr(node, "func", None)) or ""
     if callee.endswith((".item", ".tolist")) or callee == "float":
         replacement = _subject(node)
     elif callee.startswith("math.") and callee[5:] in FUNCTIONS:
         replacement = source.library(origin) + ast.unparse(node).removeprefix("math")
+    replaced, advice = node, "keep the value a tensor until after `backward()`"
+    if wrapper := _rewrapping_call(node):
+        # It would cut the graph again, so it has to go too.
+        replaced, advice = wrapper, f"{advice}; join several with `{source.library(origin)}.stack`"
+        replacement = replacement if node in wrapper.args else None
     return (
         f"{names.quoted(source.text_of(node, 50), 'this line')} turns a tensor into plain numbers",
         "Python numbers have no history, so what is computed from them is a constant",
-        source.suggestion(node, replacement) or "keep the value a tensor until after `backward()`",
+        source.suggestion(replaced, replacement) or advice,
     )
 
 
