@@ -92,7 +92,6 @@ void bind_fusion(nb::module_& module) {
   module.def("record", record);
   module.def("repeat_on_replay", repeat_on_replay);
   module.def("recording", [] { return thread_state.trace != nullptr; });
-  module.def("deferring", [] { return thread_state.defers; });
 }
 
 }  // namespace backlit

@@ -123,8 +123,6 @@ void bind_memory(nb::module_& module) {
     tensor.storage->shared = true;
   });
   module.def("note_edit", [](Tensor& tensor) { note_edit(tensor, nullptr); });
-  module.def("note_cut",
-             [](Tensor& tensor) { tensor.cut = Origin::here(nullptr, Reason::detached); });
   module.def("mark_made", [](Tensor& tensor) { tensor.origin = Origin::here(); });
   module.def("result_type", promoted);
   module.def("promote_types", [](nb::handle a, nb::handle b) {
@@ -141,7 +139,6 @@ void bind_memory(nb::module_& module) {
   module.def("memory_use",
              [] { return tuple_of(memory_use().live, memory_use().peak, memory_use().cached); });
   module.def("reset_peak_memory", [] { memory_use().peak = memory_use().live; });
-  module.def("empty_buffer_cache", empty_buffer_cache);
 }
 
 }  // namespace backlit

@@ -109,6 +109,5 @@ void free_buffer(void* buffer, size_t bytes) {
 }
 
 MemoryUse& memory_use() { return use; }
-void empty_buffer_cache() { shrink_cache(0); }
 
 }  // namespace backlit

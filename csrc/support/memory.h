@@ -14,6 +14,5 @@ struct MemoryUse {
   int64_t live, peak, cached;
 };
 MemoryUse& memory_use();
-void empty_buffer_cache();
 
 }  // namespace backlit

@@ -47,14 +47,19 @@ def varies(tensor: Tensor) -> bool:
     return not tensor.requires_grad and type(tensor) is Tensor
 
 
+def nested_tensors(value: Any) -> list[Tensor]:
+    """Return the tensors in nested tuples, lists and dicts, in `swapped`'s order."""
+    found: list[Tensor] = []
+    swapped(value, found.append)
+    return found
+
+
 def tensors_held_by(value: Any) -> list[Tensor]:
     """Return the tensors that an object has as attributes, or in containers that are."""
-    found: list[Tensor] = []
-    if not isinstance(value, Module):
-        names = getattr(type(value), "__slots__", ())
-        slots = [getattr(value, name, None) for name in names]
-        swapped([*getattr(value, "__dict__", {}).values(), *slots], found.append)
-    return found
+    if isinstance(value, Module):
+        return []
+    slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+    return nested_tensors([*getattr(value, "__dict__", {}).values(), *slots])
 
 
 def setting_of(owner: Any) -> Any:

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Tensor
-from .arguments import HasGraph, key_of, setting_of, swapped, tensors_held_by, varies
+from .arguments import (
+    HasGraph,
+    key_of,
+    nested_tensors,
+    setting_of,
+    swapped,
+    tensors_held_by,
+    varies,
+)
 from .refusals import refuse_replaced_state, refuse_while_recording
 
 # The least recently used recording goes when there are more.
@@ -25,12 +33,6 @@ class _Recording(NamedTuple):
     settings: list[Any]
     # The result with placeholders for its tensors; None where it is just one tensor.
     layout: list[Any] | None
-
-
-def _tensors_in(result: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    swapped(result, found.append)
-    return found
 
 
 def _filled(layout: list[Any], tensors: tuple[Tensor, ...]) -> Any:
@@ -74,7 +76,7 @@ class Replayer:
     def __call__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if self.first_results is None:
             result = _core.call_deferred(self.function, args, keywords)
-            self.first_results = [*map(weakref.ref, _tensors_in(result))]
+            self.first_results = [*map(weakref.ref, nested_tensors(result))]
             return result
         if _core.recording() or _core.get_interceptors() or _core.is_observed():
             return _core.call_deferred(self.function, args, keywords)
@@ -111,11 +113,11 @@ class Replayer:
                     tensor.stride(),
                 ):
                     refuse_while_recording("change the shape or the history of an argument")
-            return _tensors_in(outcome)
+            return nested_tensors(outcome)
 
         program, used = _core.record(run, tuple(tensors))
         if _can_be_rebuilt(outcome):
-            self._check_state_is_not_carried(program, _tensors_in(outcome))
+            self._check_state_is_not_carried(program, nested_tensors(outcome))
             layout = (
                 None if isinstance(outcome[0], Tensor) else swapped(outcome, lambda _: _PLACEHOLDER)
             )
