@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from .._core import Tensor
 from ..nn import Module
-
-
-def swapped(value: Any, swap: Callable[[Tensor], Any]) -> Any:
-    """Rebuild nested tuples, lists and dicts, with `swap(tensor)` in place of each tensor."""
-    if isinstance(value, Tensor):
-        return swap(value)
-    if isinstance(value, tuple | list):
-        items = [swapped(item, swap) for item in value]
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if isinstance(value, dict):
-        twin = copy.copy(value)
-        for key, item in value.items():
-            twin[key] = swapped(item, swap)
-        return twin
-    return value
+from ..nn._nested import map_tensors
 
 
 class _Identity:
@@ -48,9 +33,9 @@ def varies(tensor: Tensor) -> bool:
 
 
 def nested_tensors(value: Any) -> list[Tensor]:
-    """Return the tensors in nested tuples, lists and dicts, in `swapped`'s order."""
+    """Return the tensors in nested tuples, lists and dicts, in `map_tensors`' order."""
     found: list[Tensor] = []
-    swapped(value, found.append)
+    map_tensors(found.append, value)
     return found
 
 

@@ -8,15 +8,8 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Tensor
-from .arguments import (
-    HasGraph,
-    key_of,
-    nested_tensors,
-    setting_of,
-    swapped,
-    tensors_held_by,
-    varies,
-)
+from ..nn._nested import map_tensors
+from .arguments import HasGraph, key_of, nested_tensors, setting_of, tensors_held_by, varies
 from .refusals import refuse_replaced_state, refuse_while_recording
 
 # The least recently used recording goes when there are more.
@@ -37,7 +30,7 @@ class _Recording(NamedTuple):
 
 def _filled(layout: list[Any], tensors: tuple[Tensor, ...]) -> Any:
     each = iter(tensors)
-    return swapped(layout, lambda _: next(each))[0]
+    return map_tensors(lambda _: next(each), layout)[0]
 
 
 def _can_be_rebuilt(result: Any) -> bool:
@@ -105,7 +98,7 @@ class Replayer:
 
         def run(stand_ins: tuple[Tensor, ...]) -> list[Tensor]:
             each = iter(stand_ins)
-            given, named = swapped((args, keywords), lambda t: next(each) if varies(t) else t)
+            given, named = map_tensors(lambda t: next(each) if varies(t) else t, (args, keywords))
             outcome.append(self.function(*given, **named))
             for stand_in, tensor in zip(stand_ins, tensors, strict=True):
                 if stand_in.grad_fn or (stand_in.shape, stand_in.stride()) != (
@@ -119,7 +112,9 @@ class Replayer:
         if _can_be_rebuilt(outcome):
             self._check_state_is_not_carried(program, nested_tensors(outcome))
             layout = (
-                None if isinstance(outcome[0], Tensor) else swapped(outcome, lambda _: _PLACEHOLDER)
+                None
+                if isinstance(outcome[0], Tensor)
+                else map_tensors(lambda _: _PLACEHOLDER, outcome)
             )
             recording = _Recording(program, [u[0] for u in used], [u[1] for u in used], layout)
             self.recordings[key] = [recording, *(self.recordings.get(key) or [])][:MOST_RECORDINGS]

@@ -1,4 +1,4 @@
-"""The named tuples that operators with several results return."""
+"""Several results as one value: the named tuples that operators return, and plain ones."""
 
 from __future__ import annotations
 
@@ -37,3 +37,8 @@ def result_type(name: str, fields: Sequence[str]) -> type:
         fixed = {"__slots__": (), "__module__": "backlit.return_types", "_fields": key[1]}
         RESULT_TYPES[key] = type(name, (NamedResults,), {**members, **fixed})
     return RESULT_TYPES[key]
+
+
+def as_tuple(values: Any) -> tuple[Any, ...]:
+    """Return one result or argument, or several, as a plain tuple."""
+    return tuple(values) if isinstance(values, tuple | list) else (values,)

@@ -10,13 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._core import Tensor
+from .._operators.results import as_tuple
 from .._table.expression import ops
 from ._passes import grad
-
-
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    """Return a function's arguments or results as a tuple."""
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
 def is_tracked(value: Any) -> bool:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._core import Tensor
 from .._operators import hooks
+from .._operators.results import as_tuple
 from .._table.expression import ops
 from .._types import float64
-from ._jacobians import Subject, as_tuple, is_tracked, noise
+from ._jacobians import Subject, is_tracked, noise
 from ._passes import grad
 from .function import Function
 from .grad_mode import enable_grad

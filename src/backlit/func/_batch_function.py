@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._core import Tensor
+from .._operators.results import as_tuple
 from ..autograd.function import Function, FunctionCtx
 from ._batch_level import BatchLevel, move_dim
 from ._trees import describe, flatten, map_tensors, spread, unflatten
-from ._wrappers import Args, as_tuple, current, require_setup_context
+from ._wrappers import Args, current, require_setup_context
 
 
 class VmapInfo(NamedTuple):

@@ -95,11 +95,6 @@ class Payload:
         return f"{self.level.wrapper_name}(value={self.value!r})"
 
 
-def as_tuple(result: Any) -> Args:
-    """Return one result or several as a plain tuple."""
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
-
-
 def current(value: Any) -> Any:
     """Return a tensor, or a tuple of arguments, without the wrappers of dead levels."""
     if type(value) is tuple:

@@ -8,8 +8,8 @@ from typing import Any
 import backlit
 from backlit import Tensor
 
+from .._nested import map_tensors, tensors_within
 from ..modules.module import Module
-from ._nested import map_tensors, tensors_within
 
 
 def as_gpu(device: Any) -> backlit.device:

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import backlit
 
+from .._nested import map_tensors, tensors_within
 from ..modules.module import Module
 from ..parameter import UninitializedParameter
-from ._nested import map_tensors, tensors_within
 from .data_parallel import as_gpu
 
 
