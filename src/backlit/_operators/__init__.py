@@ -23,7 +23,9 @@ _FAMILIES = (
     "defaults",
     "diagonals",
     "differences",
+    "distinct",
     "einsum",
+    "exporting",
     "factories",
     "gpu_memory",
     "indexing",
@@ -46,6 +48,7 @@ _FAMILIES = (
     "statistics",
     "storages",
     "view_copies",
+    "view_scatters",
 )
 
 

@@ -1,4 +1,4 @@
-"""Tensors from and to Python data, NumPy arrays, buffers and DLPack."""
+"""Tensors made from Python data, NumPy arrays, buffers and DLPack."""
 
 from __future__ import annotations
 
@@ -10,22 +10,20 @@ from typing import Any
 
 from .. import _core
 from .._devices import gpus
-from .._devices.backends import host_copy, resolve_device
-from .._types import CPU
-from . import hooks
-from .declare import Device, DType, Tensor, attribute, composite, method
+from .._devices.backends import resolve_device
+from .declare import Device, DType, Tensor, composite
 
-_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 
 
-def _host() -> Any:
+def host_backend() -> Any:
     """Return the NumPy backend, which `import backlit` does not load."""
     from .._devices import host
 
     return host
 
 
-def _exchange() -> Any:
+def gpu_exchange() -> Any:
     """Return what shares a GPU's memory with other libraries. Without a GPU, this raises."""
     from .._devices.cuda import exchange
 
@@ -61,7 +59,7 @@ def plain_number(value: Any) -> Any:
 def nested_item(item: Any) -> Any:
     """Return a tensor, list or plain number for something found in the data given to `tensor`."""
     if _is_numpy(item) or hasattr(item, "__array__"):
-        return _host().from_array(item)
+        return host_backend().from_array(item)
     if isinstance(item, str | bytes):
         raise TypeError(f"new(): invalid data type '{type(item).__name__}': got {item[:20]!r}")
     if isinstance(item, Sequence):
@@ -71,7 +69,8 @@ def nested_item(item: Any) -> Any:
     return number
 
 
-def _finish(values: Tensor, dtype: Any, device: Any, requires_grad: bool, copy: bool) -> Tensor:
+def entered(values: Tensor, dtype: Any, device: Any, requires_grad: bool, copy: bool) -> Tensor:
+    """Finish a tensor of data from outside, and tell a watch that it came in."""
     if copy or (device is not None and resolve_device(device) is not values.device):
         values = _core.function("_to_copy")(values, dtype, device)
     elif _core.get_interceptors():
@@ -104,19 +103,19 @@ def tensor(
         _core.tell("rewrapped", (data,), copy)
         return copy.requires_grad_() if requires_grad else copy
     if _is_on_gpu(data):
-        return _finish(_exchange().from_interface(data), dtype, device, requires_grad, True)
+        return entered(gpu_exchange().from_interface(data), dtype, device, requires_grad, True)
     if device is None:
         device = _core.get_default_device()
     if _is_numpy(data):
-        return _finish(_host().from_array(data), dtype, device, requires_grad, True)
-    return _finish(_core.from_nested_lists(data, dtype), dtype, device, requires_grad, False)
+        return entered(host_backend().from_array(data), dtype, device, requires_grad, True)
+    return entered(_core.from_nested_lists(data, dtype), dtype, device, requires_grad, False)
 
 
 @composite(method=False)
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
     """Return the data as a tensor, sharing its memory and keeping its history where possible."""
     if _is_on_gpu(data):
-        data = _exchange().from_interface(data)
+        data = gpu_exchange().from_interface(data)
     if not isinstance(data, Tensor):
         if not (_is_numpy(data) and data.ndim):
             return tensor(data, dtype=dtype, device=device)
@@ -138,11 +137,11 @@ def asarray(
     if isinstance(obj, Tensor):
         source = obj
     elif _is_numpy(obj):
-        source = _host().from_array(obj, True)
+        source = host_backend().from_array(obj, True)
     elif hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         source = from_dlpack(obj)
     elif _is_on_gpu(obj):
-        source = _exchange().from_interface(obj)
+        source = gpu_exchange().from_interface(obj)
     elif hasattr(obj, "untyped"):  # A storage.
         source = obj.untyped()._bytes.view(dtype or _core.get_default_dtype())
     elif isinstance(obj, bytes | bytearray | memoryview):
@@ -162,7 +161,7 @@ def asarray(
 @composite(method=False)
 def from_numpy(ndarray: Any) -> Tensor:
     """Return a tensor that shares an array's memory."""
-    host = _host()
+    host = host_backend()
     if not isinstance(ndarray, host.np.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
     host.tensor_type_of(ndarray)
@@ -172,7 +171,7 @@ def from_numpy(ndarray: Any) -> Tensor:
         # Writing to it could crash, and tensors have no read-only flag.
         warnings.warn("The given NumPy array is not writable, so it was copied.", stacklevel=2)
         ndarray = ndarray.copy()
-    return _finish(host.from_array(ndarray, True), None, None, False, False)
+    return entered(host.from_array(ndarray, True), None, None, False, False)
 
 
 @composite(method=False)
@@ -191,80 +190,12 @@ def frombuffer(
             f"a buffer of {size + offset} bytes does not hold {'whole' if count < 0 else count} "
             f"elements of {dtype} from offset {offset}"
         )
-    raw = _host().np.frombuffer(
+    raw = host_backend().np.frombuffer(
         buffer, "uint8", size if count < 0 else count * dtype.itemsize, offset
     )
     if not raw.flags.writeable or raw.ctypes.data % dtype.to_real().itemsize:
         raw = raw.copy()
-    return _host().from_array(raw, True).view(dtype).requires_grad_(requires_grad)
-
-
-@method
-def _all_members(self: Tensor) -> Tensor:
-    """Return the tensor, or under `vmap` its whole batch, for a check that Python branches on."""
-    while self._payload is not None:
-        self = self._payload.value
-    return self
-
-
-@method
-def numpy(self: Tensor, *, force: bool = False) -> Any:
-    """Return an array that shares this tensor's memory; `force` detaches and moves it first."""
-    if self.requires_grad and _core.get_grad_enabled() and not force:
-        message = (
-            "Can't call numpy() on Tensor that requires grad. If no gradient is wanted, use "
-            "tensor.detach().numpy() instead."
-        )
-        raise RuntimeError(hooks.diagnose("tracked_to_numpy", message, self))
-    if self.device is not CPU and not force:
-        raise TypeError(
-            f"can't convert {self.device} device type tensor to numpy. Use Tensor.cpu() to copy "
-            "the tensor to host memory first."
-        )
-    _core.tell("exported", self)
-    while self.device is not CPU or self._payload is not None:
-        self = host_copy(self)
-    _core.mark_shared(self)
-    return _host().as_array(self)
-
-
-@method
-def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
-    return _host().np.array(self.numpy(), dtype=dtype, copy=copy)
-
-
-@method
-def __array_wrap__(
-    self: Tensor, array: Any, context: Any = None, return_scalar: bool = False
-) -> Any:
-    return _finish(_host().from_array(array, True), None, None, False, False)
-
-
-@method
-def __dlpack__(self: Tensor, **options: Any) -> Any:
-    if self.requires_grad:
-        raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
-    if self.is_cuda:
-        return _exchange().to_dlpack(self, options)
-    return self.numpy().__dlpack__(**options)
-
-
-@method
-def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    return (_DLPACK_CUDA, self.get_device()) if self.is_cuda else (_DLPACK_CPU, 0)
-
-
-@attribute
-def __cuda_array_interface__(self: Tensor) -> dict[str, Any]:
-    """Where a GPU tensor's elements are, for CuPy, Numba and others."""
-    if not self.is_cuda:
-        raise AttributeError(f"a tensor on {self.device} has no __cuda_array_interface__")
-    if self.requires_grad:
-        raise RuntimeError(
-            "Can't get __cuda_array_interface__ on Variable that requires grad. Use "
-            "tensor.detach(); no gradient will flow back through what the other library computes."
-        )
-    return _exchange().interface_of(self)
+    return host_backend().from_array(raw, True).view(dtype).requires_grad_(requires_grad)
 
 
 class _Capsule:
@@ -284,25 +215,16 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
         return ext_tensor.detach()
     if (
         hasattr(ext_tensor, "__dlpack_device__")
-        and ext_tensor.__dlpack_device__()[0] == _DLPACK_CUDA
+        and ext_tensor.__dlpack_device__()[0] == DLPACK_CUDA
     ):
-        return _exchange().from_dlpack(ext_tensor)
+        return gpu_exchange().from_dlpack(ext_tensor)
     if hasattr(ext_tensor, "__dlpack__"):
-        return _host().from_array(_host().np.from_dlpack(ext_tensor), True)
+        return host_backend().from_array(host_backend().np.from_dlpack(ext_tensor), True)
     try:
-        array = _host().np.from_dlpack(_Capsule(ext_tensor))
+        array = host_backend().np.from_dlpack(_Capsule(ext_tensor))
     except (BufferError, RuntimeError, ValueError):
         # A bare capsule does not say where it is from, and NumPy leaves a GPU's unopened.
         if not gpus.survey().number:
             raise
-        return _exchange().from_dlpack(ext_tensor)
-    return _host().from_array(array, True)
-
-
-@composite(method=False)
-def to_dlpack(tensor: Tensor) -> Any:
-    """Return a DLPack capsule over a tensor's memory."""
-    return tensor.detach().__dlpack__()
-
-
-Tensor.__array_priority__ = 1000
+        return gpu_exchange().from_dlpack(ext_tensor)
+    return host_backend().from_array(array, True)

@@ -1,4 +1,4 @@
-"""Distinct values, membership, and the bins that values fall into."""
+"""Where values fall among boundaries, members or bins, and how many fall into each."""
 
 from __future__ import annotations
 
@@ -8,68 +8,6 @@ from typing import Any
 from .._table.expression import ops
 from .._types import float32, float64, int32, int64
 from .declare import Operand, Tensor, composite
-
-
-def _collapse_runs(items: Tensor, wants_inverse: bool, wants_counts: bool) -> list[Any]:
-    """Return the first of each run along dimension 0, each item's run, and the runs' lengths."""
-    changes = items[1:] != items[:-1]
-    changes = changes.flatten(1).any(1) if items.ndim > 1 else changes
-    is_first = ops.cat((changes.new_ones(min(1, len(items))), changes))
-    starts = is_first.nonzero().view(-1)
-    return [
-        items[starts],
-        is_first.cumsum(0) - 1 if wants_inverse else None,
-        ops.diff(starts, append=starts.new_full((1,), len(items))) if wants_counts else None,
-    ]
-
-
-def _items(input: Tensor, dim: int | None) -> Tensor:
-    if dim is None:
-        return input.reshape(-1)
-    input.size(dim)  # A scalar has no dimension to name.
-    return input.movedim(dim, 0)
-
-
-def _distinct(input: Tensor, dim: int | None, values: Tensor, inverse: Any, counts: Any) -> Any:
-    if dim is not None:
-        values = values.movedim(0, dim)
-    elif inverse is not None:
-        inverse = inverse.view(input.shape)
-    extras = [extra for extra in (inverse, counts) if extra is not None]
-    return (values, *extras) if extras else values
-
-
-@composite()
-def unique_consecutive(
-    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
-) -> Any:
-    """As `unique`, but without sorting: only equal neighbours are merged."""
-    return _distinct(input, dim, *_collapse_runs(_items(input, dim), return_inverse, return_counts))
-
-
-@composite()
-def unique(
-    input: Tensor,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    dim: int | None = None,
-) -> Any:
-    """Return the distinct elements, or slices along `dim`, in order; `sorted` only permits others.
-
-    On request, also return each element's index among them, and how often each occurs.
-    """
-    items = _items(input, dim)
-    if items.ndim == 1:
-        items, order = items.sort()
-    else:
-        order = ops.arange(len(items), device=items.device)
-        for column in reversed(items.detach().flatten(1).unbind(1)):
-            order = order[column[order].argsort()]
-        items = items[order]
-    values, runs, counts = _collapse_runs(items, return_inverse, return_counts)
-    inverse = None if runs is None else runs.scatter(0, order, runs)
-    return _distinct(input, dim, values, inverse, counts)
 
 
 def _tensor_beside(value: Operand, model: Any) -> Tensor:

@@ -139,3 +139,11 @@ def dim_order(input: Tensor) -> tuple[int, ...]:
 def to_dense(input: Tensor) -> Tensor:
     """Return the tensor itself, since every tensor is dense."""
     return input
+
+
+@method
+def _all_members(self: Tensor) -> Tensor:
+    """Return the tensor, or under `vmap` its whole batch, for a check that Python branches on."""
+    while self._payload is not None:
+        self = self._payload.value
+    return self

@@ -1,4 +1,4 @@
-"""Reading and writing by one index tensor or mask, and writing into a copy through a view."""
+"""Reading and writing by one index tensor or mask."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .. import _core
 from .._table.expression import ops
 from .._table.rearranging import wrap_dim
 from .._types import bool_, int32, int64
-from .declare import Indices, Ints, Number, Operand, Tensor, composite
+from .declare import Indices, Number, Operand, Tensor, composite
 from .shapes import broadcast_shapes, broadcast_tensors
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
@@ -254,60 +253,3 @@ def index_reduce(
     return scatter_reduce(
         input, dim, spread.expand(source.shape), source, reduce, include_self=include_self
     )
-
-
-def _write_through(input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
-    """Return a copy of the input with `src` in place of a view of it."""
-    # It is made from both, so that under a transform it can hold what either does.
-    model = input.new_zeros(()) + src.new_zeros((), dtype=input.dtype)
-    copy = ops._new(model, input.shape, _core.dense_strides(input)).copy_(input)
-    part = view(copy)
-    if part.shape != src.shape:
-        raise RuntimeError(
-            "expected src to have a size equal to the slice of self. "
-            f"src size = {list(src.shape)}, slice size = {list(part.shape)}"
-        )
-    part.copy_(src)
-    return ops._unsafe_view(copy, copy.shape)
-
-
-@composite(grad_fn="SelectScatterBackward0")
-def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    """Return a copy with `src` in place of `input.select(dim, index)`."""
-    return _write_through(input, src, lambda copy: copy.select(dim, index))
-
-
-def sliced(input: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
-    """Return `input[start:end:step]` along a dimension."""
-    if step <= 0:
-        raise RuntimeError(f"slice step must be positive, but got {step}")
-    return ops._slice(input, dim, start or 0, input.size(dim) if end is None else end, step)
-
-
-@composite(grad_fn="SliceScatterBackward0")
-def slice_scatter(
-    input: Tensor,
-    src: Tensor,
-    dim: int = 0,
-    start: int | None = None,
-    end: int | None = None,
-    step: int = 1,
-) -> Tensor:
-    """Return a copy with `src` in place of a slice along `dim`."""
-    return _write_through(input, src, lambda copy: sliced(copy, dim, start, end, step))
-
-
-@composite(grad_fn="DiagonalScatterBackward0")
-def diagonal_scatter(
-    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Tensor:
-    """Return a copy with `src` in place of a diagonal."""
-    return _write_through(input, src, lambda copy: copy.diagonal(offset, dim1, dim2))
-
-
-@composite(grad_fn="AsStridedScatterBackward0")
-def as_strided_scatter(
-    input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
-) -> Tensor:
-    """Return a copy with `src` in place of what `as_strided` views of that copy."""
-    return _write_through(input, src, lambda copy: copy.as_strided(size, stride, storage_offset))

@@ -8,7 +8,7 @@ from .._table.entry import TABLE, Entry
 from .._table.expression import ops
 from .declare import Ints, Number, Tensor, composite, declare
 from .rearranging import packed_copy
-from .scattering import sliced
+from .view_scatters import sliced
 
 
 def _declare_copy(view: Entry, node: str) -> None:

@@ -1,5 +1,6 @@
 """Sharing memory with other array libraries."""
 
-from backlit._operators.conversion import from_dlpack, to_dlpack
+from backlit._operators.conversion import from_dlpack
+from backlit._operators.exporting import to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
