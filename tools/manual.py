@@ -36,7 +36,7 @@ def section(public: public_api.Public) -> str:
 def reference() -> dict[str, str]:
     """Return a page for each module. What has several paths is described under the first."""
     sections, seen = defaultdict(list), {}
-    promised = {line.partition("(")[0] for line in public_api.PROMISED.read_text().splitlines()}
+    promised = public_api.promised_names()
     for public in public_api.everything():
         if f"{public.module}.{public.name}" not in promised:
             continue

@@ -18,6 +18,16 @@ from backlit._table.signature import REQUIRED
 PROMISED = Path(__file__).parent.parent / "tests" / "promises" / "api.txt"
 # Importing it changes what `torch` means.
 SKIPPED = {"backlit.alias"}
+# What is promised below the top level, though PyTorch lacks it there or needs a package for it.
+OWN = {
+    "backlit.autograd.profiler.EventList.line_averages",
+    "backlit.autograd.profiler.FunctionEventAvg",
+    "backlit.autograd.profiler.profile.line_averages",
+    "backlit.autograd.strong_zeros",
+    "backlit.profiler.profile.line_averages",
+    "backlit.utils.tensorboard.SummaryWriter",
+    "backlit.utils.tensorboard.writer.SummaryWriter",
+}
 
 
 class Public(NamedTuple):
@@ -42,6 +52,10 @@ def home(value: Any) -> str:
     return (value if inspect.isclass(value) or inspect.isroutine(value) else type(value)).__module__
 
 
+def is_our_class(value: Any) -> bool:
+    return inspect.isclass(value) and home(value).startswith("backlit")
+
+
 def exports(module: ModuleType) -> Iterator[tuple[str, Any]]:
     """Give what a module offers, and not what it only imports for its own use."""
     listed = getattr(module, "__all__", None)
@@ -52,7 +66,7 @@ def exports(module: ModuleType) -> Iterator[tuple[str, Any]]:
         if inspect.ismodule(value):
             continue
         source = home(value) or ""
-        gathered = hasattr(module, "__path__") and source.startswith("backlit")
+        gathered = hasattr(module, "__path__") and source.startswith(("backlit", "torch"))
         if (
             listed
             or module is backlit
@@ -63,22 +77,26 @@ def exports(module: ModuleType) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
+def members(kind: type, public_classes: set[type]) -> list[str]:
+    """Name what a class defines, and what it takes from bases that have no public name."""
+    inherited = {
+        base for public in public_classes & set(kind.__mro__[1:]) for base in public.__mro__
+    }
+    own = [base for base in kind.__mro__ if base not in inherited and is_our_class(base)]
+    return sorted({name for base in own for name in vars(base) if not name.startswith("_")})
+
+
 def everything() -> Iterator[Public]:
     """Give each public name. A class's members follow the first of its names."""
-    described = set()
-    for module in modules():
-        for name, value in exports(module):
-            yield Public(module.__name__, name, value)
-            if (
-                inspect.isclass(value)
-                and home(value).startswith("backlit")
-                and value not in described
-            ):
-                described.add(value)
-                for member in sorted(vars(value)):
-                    if not member.startswith("_"):
-                        found = getattr(value, member, None)
-                        yield Public(module.__name__, f"{name}.{member}", found)
+    names = [Public(module.__name__, *found) for module in modules() for found in exports(module)]
+    classes = {public.value for public in names if is_our_class(public.value)}
+    undescribed = set(classes)
+    for module, name, value in names:
+        yield Public(module, name, value)
+        if is_our_class(value) and value in undescribed:
+            undescribed.remove(value)
+            for member in members(value, classes):
+                yield Public(module, f"{name}.{member}", getattr(value, member, None))
 
 
 def spelled(name: str, default: Any) -> str:
@@ -154,9 +172,13 @@ def broken(promised: list[str], present: list[str]) -> list[str]:
     ]
 
 
+def promised_names() -> set[str]:
+    return {line.partition("(")[0] for line in PROMISED.read_text().splitlines()}
+
+
 def is_meant_for_users(public: Public) -> bool:
-    """Whether it is at the top level, or PyTorch has it too. All else is a module's own helper."""
-    if public.module == "backlit":
+    """Whether it is at the top level, listed as backlit's own, or a name that PyTorch has too."""
+    if public.module == "backlit" or f"{public.module}.{public.name}" in OWN:
         return True
     try:
         module = importlib.import_module(public.module.replace("backlit", "torch", 1))

@@ -113,7 +113,7 @@ class device:
     """
 
     __module__ = "backlit"
-    __slots__ = ("index", "type")
+    __slots__ = {"index": "Which one of its kind, or None.", "type": "The kind, such as `cpu`."}
     type: str
     index: int | None
 

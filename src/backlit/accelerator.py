@@ -4,6 +4,12 @@ from __future__ import annotations
 
 from . import _types, cuda
 
+__all__ = [
+    "current_accelerator", "current_device_index", "current_stream", "device_count", "device_index",
+    "empty_cache", "is_available", "max_memory_allocated", "memory_allocated", "memory_reserved",
+    "reset_peak_memory_stats", "set_device_index", "set_stream", "synchronize",
+]  # fmt: skip
+
 is_available, device_count, synchronize = cuda.is_available, cuda.device_count, cuda.synchronize
 current_device_index, set_device_index = cuda.current_device, cuda.set_device
 device_index = cuda.device

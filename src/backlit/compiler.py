@@ -16,7 +16,10 @@ __all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling", "is_expo
 def disable(
     fn: Callable[..., Any] | None = None, recursive: bool = True, *, reason: str | None = None
 ) -> Any:
-    """Return a function whose operators run at once, even inside a compiled call."""
+    """Return a function whose operators run at once, even inside a compiled call.
+
+    So do those of whatever it calls: `recursive` and `reason` are hints that change nothing.
+    """
     if fn is None:
         return disable
 

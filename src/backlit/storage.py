@@ -163,7 +163,11 @@ _CLASS_NAMES = {
 
 # `backlit.FloatStorage` and its kin. A checkpoint names them to say what its bytes mean.
 STORAGE_CLASSES = {
-    dtype: type(f"{name}Storage", (TypedStorage,), {"dtype": dtype, "__module__": "backlit"})
+    dtype: type(
+        f"{name}Storage",
+        (TypedStorage,),
+        {"dtype": dtype, "__module__": "backlit", "__doc__": f"A `TypedStorage` of {dtype.name}."},
+    )
     for dtype, name in _CLASS_NAMES.items()
 }
 globals().update({kind.__name__: kind for kind in STORAGE_CLASSES.values()})

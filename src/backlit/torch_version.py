@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+__all__ = ["TorchVersion"]
+
 _RELEASE = re.compile(r"v?(\d+(?:\.\d+)*)([-._]?(?:a|b|c|rc|dev|pre))?")
 
 

@@ -3,7 +3,7 @@
 from ._devices import gpus
 from .torch_version import __version__
 
-__all__ = ["__version__", "debug", "hip"]
+__all__ = ["__version__", "cuda", "debug", "hip", "xpu"]  # noqa: F822
 
 debug = False
 hip = xpu = None

@@ -11,6 +11,14 @@ def test_all_that_was_promised_is_there():
 
 
 @pytest.mark.parametrize(
+    "name",
+    ["nn.Module.state_dict", "nn.DataParallel", "nn.utils.weight_norm", "autograd.strong_zeros"],
+)
+def test_inherited_lazy_and_own_names_are_promised(name):
+    assert f"backlit.{name}" in public_api.promised_names()
+
+
+@pytest.mark.parametrize(
     ("present", "kept"),
     [
         ("f(a, b=1, *, c=2)", True),

@@ -75,8 +75,11 @@ def tensor_types(device_type: str) -> dict[str, TensorType]:
     """Return `FloatTensor` and the rest, for one type of device."""
     module = "torch" if device_type == "cpu" else f"torch.{device_type}"
     shared = {"__module__": module, "device_type": device_type, "is_cuda": device_type == "cuda"}
+    doc = "Make a tensor of {} from sizes or data. `isinstance` tests for dtype and device."
     return {
-        f"{name}Tensor": TensorType(f"{name}Tensor", (), {**shared, "dtype": dtype})
+        f"{name}Tensor": TensorType(
+            f"{name}Tensor", (), {**shared, "dtype": dtype, "__doc__": doc.format(dtype.name)}
+        )
         for dtype, name in _TYPE_NAMES.items()
         if not dtype.is_complex
     }

@@ -31,11 +31,11 @@ def __reduce_ex__(self: Tensor, protocol: Any) -> tuple[Any, ...]:
 @method
 def share_memory_(self: Tensor) -> Tensor:
     """Move the storage to memory that other processes can be given. Other devices' stays."""
-    importlib.import_module("backlit.multiprocessing.reductions").share(self)
+    importlib.import_module("backlit.multiprocessing.reductions")._share(self)
     return self
 
 
 @method
 def is_shared(self: Tensor) -> bool:
     """Say whether the storage is in memory that other processes can be given."""
-    return importlib.import_module("backlit.multiprocessing.reductions").is_shared(self)
+    return importlib.import_module("backlit.multiprocessing.reductions")._is_shared(self)

@@ -11,6 +11,8 @@ import backlit
 from backlit import Tensor, _core
 from backlit._operators.interception import handlers, intercepting
 
+__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
+
 _HALVES = (backlit.bfloat16, backlit.float16)
 _DEFAULT_DTYPES = {"cpu": backlit.bfloat16, "cuda": backlit.float16}
 

@@ -17,6 +17,8 @@ from ._passes import grad
 from .function import Function
 from .grad_mode import enable_grad
 
+__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+
 
 class GradcheckError(RuntimeError):
     """A derivative does not agree with finite differences."""

@@ -118,7 +118,10 @@ class saved_tensors_hooks:
 
 
 class save_on_cpu(saved_tensors_hooks):
-    """Inside it, what nodes save waits in host memory until backward needs it."""
+    """Inside it, what nodes save waits in host memory until backward needs it.
+
+    `pin_memory` and the `device_type` to pin for are speed hints, and change nothing.
+    """
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         super().__init__(

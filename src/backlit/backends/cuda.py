@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 from backlit import version
 
+__all__ = ["is_built", "matmul"]
+
 matmul = SimpleNamespace(
     allow_tf32=False,
     allow_fp16_reduced_precision_reduction=True,

@@ -6,6 +6,8 @@ from typing import Any
 import backlit
 from backlit import amp
 
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
+
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
 custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")
 

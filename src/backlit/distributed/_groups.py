@@ -199,7 +199,10 @@ def new_group(
     group_desc: str | None = None,
     device_id: Any = None,
 ) -> Any:
-    """Make a group of some ranks. All call it, or with `use_local_synchronization` its members."""
+    """Make a group of some ranks. All call it, or with `use_local_synchronization` its members.
+
+    `pg_options`, `group_desc` and `device_id` are hints that change nothing.
+    """
     world = required_group(None)
     members = world._ranks if ranks is None else tuple(sorted(ranks))
     if len(set(members)) < len(members) or not set(members) <= set(world._ranks):

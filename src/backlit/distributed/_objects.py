@@ -84,7 +84,10 @@ def broadcast_object_list(
     device: Any = None,
     group_src: int | None = None,
 ) -> None:
-    """Overwrite every rank's list with that of `src`, by default the first rank."""
+    """Overwrite every rank's list with that of `src`, by default the first rank.
+
+    Objects travel through the host, so `device` changes nothing.
+    """
     root = peer(group, src, group_src, 0)
     if root == group.rank():
         others = (rank for rank in range(group.size()) if rank != root)

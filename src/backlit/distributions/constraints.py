@@ -104,26 +104,38 @@ class _Bounded(Constraint):
 
 
 class _GreaterThan(_Bounded):
+    """Numbers above `lower_bound`."""
+
     _comparisons: ClassVar = {"lower_bound": operator.gt}
 
 
 class _GreaterThanEq(_Bounded):
+    """Numbers from `lower_bound` up."""
+
     _comparisons: ClassVar = {"lower_bound": operator.ge}
 
 
 class _LessThan(_Bounded):
+    """Numbers below `upper_bound`."""
+
     _comparisons: ClassVar = {"upper_bound": operator.lt}
 
 
 class _Interval(_Bounded):
+    """Numbers from `lower_bound` to `upper_bound`, both included."""
+
     _comparisons: ClassVar = {"lower_bound": operator.ge, "upper_bound": operator.le}
 
 
 class _HalfOpenInterval(_Bounded):
+    """Numbers from `lower_bound` up to, but not including, `upper_bound`."""
+
     _comparisons: ClassVar = {"lower_bound": operator.ge, "upper_bound": operator.lt}
 
 
 class _IntegerInterval(_Bounded):
+    """Whole numbers from `lower_bound` to `upper_bound`, both included."""
+
     _comparisons = _Interval._comparisons
     is_discrete = True
 

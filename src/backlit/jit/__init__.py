@@ -7,6 +7,11 @@ from backlit._left_out import member
 from backlit.jit import annotations
 from backlit.nn import Module
 
+__all__ = [
+    "ScriptModule", "annotate", "export", "ignore", "interface", "is_scripting", "is_tracing",
+    "script", "script_if_tracing", "script_method", "unused",
+]  # fmt: skip
+
 T = TypeVar("T")
 
 

@@ -41,14 +41,14 @@ def _new_segment(size: int) -> _Segment:
     return _Segment(descriptor)
 
 
-def is_shared(tensor: Tensor) -> bool:
+def _is_shared(tensor: Tensor) -> bool:
     """Say whether a tensor's storage is in a segment."""
     return isinstance(_core.storage_owner(tensor), _Segment)
 
 
-def share(tensor: Tensor) -> None:
+def _share(tensor: Tensor) -> None:
     """Move a host tensor's storage to a segment. Its other views move with it."""
-    if tensor.device.type == "cpu" and not is_shared(tensor):
+    if tensor.device.type == "cpu" and not _is_shared(tensor):
         old = _core.storage_bytes(tensor)
         segment = _new_segment(old.numel())
         new = segment.as_bytes(old.numel()).copy_(old)
@@ -60,7 +60,7 @@ def _reduce_storage(storage: TypedStorage) -> tuple[Any, ...]:
     memory = storage.untyped()._bytes
     if memory.device.type != "cpu":
         return storage.__reduce_ex__(2)  # type: ignore[return-value]
-    share(memory)
+    _share(memory)
     handle = DupFd(_core.storage_owner(memory).descriptor)
     return _rebuild_storage, (handle, memory.numel(), storage.dtype)
 

@@ -14,3 +14,7 @@ def __getattr__(name: str) -> Any:
     if name == "DataParallel":
         return __getattr__("parallel").DataParallel
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), "DataParallel", "attention", "parallel"]

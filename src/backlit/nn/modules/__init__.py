@@ -16,7 +16,7 @@ from .instancenorm import *
 from .lazy import *
 from .linear import *
 from .loss import *
-from .module import *
+from .module import Module
 from .normalization import *
 from .padding import *
 from .pixelshuffle import *

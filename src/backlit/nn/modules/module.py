@@ -15,7 +15,12 @@ from ._hooks import CALL_TABLES, Hook, Hooked, add_hook, call_with_hooks, every_
 from ._members import TABLES, registration_hooks
 from ._state import Stateful, _IncompatibleKeys, _WrappedHook  # noqa: F401  (pickles name them)
 
-__all__ = ["Module"]
+__all__ = [
+    "Module", "register_module_backward_hook", "register_module_buffer_registration_hook",
+    "register_module_forward_hook", "register_module_forward_pre_hook",
+    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook", "register_module_parameter_registration_hook",
+]  # fmt: skip
 
 _STATE_TABLES = (
     "_state_dict_hooks",

@@ -11,6 +11,8 @@ from backlit import Tensor
 from .._nested import map_tensors, tensors_within
 from ..modules.module import Module
 
+__all__ = ["DataParallel"]
+
 
 def as_gpu(device: Any) -> backlit.device:
     """Read an item of `device_ids`."""

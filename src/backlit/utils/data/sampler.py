@@ -6,6 +6,11 @@ from typing import Any, Generic, TypeVar
 
 import backlit
 
+__all__ = [
+    "BatchSampler", "RandomSampler", "Sampler", "SequentialSampler", "SubsetRandomSampler",
+    "WeightedRandomSampler",
+]  # fmt: skip
+
 T_co = TypeVar("T_co", covariant=True)
 
 _DRAWS_AT_ONCE = 32  # decides how far a shared generator has advanced after a partial epoch
