@@ -13,8 +13,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None) -> Tensor:
     divide = {None: ops.div, "floor": ops.floor_divide, "trunc": ops._quotient}.get(rounding_mode)
     if divide is None:
         raise RuntimeError(
-            "div expected rounding_mode to be one of None, 'trunc', or 'floor' but found "
-            f"{rounding_mode!r}"
+            f"div expected rounding_mode to be None, 'trunc' or 'floor', not {rounding_mode!r}"
         )
     return divide(input, other)
 

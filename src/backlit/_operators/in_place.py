@@ -71,7 +71,7 @@ def write_out(op: Operator, args: tuple[Any, ...], out: Any) -> Any:
     if tracked and _core.get_grad_enabled() and any(t.requires_grad for t in (*results, *targets)):
         raise RuntimeError(
             f"{op.entry.name}(): functions with out=... arguments don't support automatic "
-            "differentiation, but one of the arguments requires grad. Drop `out=`."
+            "differentiation. An argument requires grad here, so drop `out=`."
         )
     for target, value in zip(targets, results, strict=True):
         _check_castable(value, target)

@@ -30,8 +30,8 @@ def index_item(item: Any) -> Any:
         values = tensor(item, device=CPU)
         return values if values.dtype is bool_ else values.to(int64)
     raise IndexError(
-        "only integers, slices (`:`), ellipsis (`...`), None and long or byte Variables are valid "
-        f"indices (got {type(item).__name__})"
+        "only integers, slices, `...`, None, and lists or tensors of integers or booleans are "
+        f"valid indices (got {type(item).__name__})"
     )
 
 

@@ -69,8 +69,8 @@ def repeat(input: Tensor, repeats: Ints) -> Tensor:
     """Return copies of the tensor side by side, as many along each dimension as `repeats` says."""
     if len(repeats) < input.ndim or min(repeats, default=0) < 0:
         raise RuntimeError(
-            "Number of dimensions of repeat dims can not be smaller than number of dimensions of "
-            f"tensor, and none may be negative: got {list(repeats)} for shape {list(input.shape)}"
+            "Number of dimensions of repeat dims can not be smaller than the tensor's, and none "
+            f"may be negative: got {list(repeats)} for shape {list(input.shape)}"
         )
     spaced: list[int] = []
     spread: list[int] = []

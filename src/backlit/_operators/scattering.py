@@ -171,8 +171,8 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         return input.reshape(-1).gather(0, indices.reshape(-1))
     if input.ndim != indices.ndim:
         raise RuntimeError(
-            "take_along_dim(): input and indices should have the same number of dimensions, but "
-            f"got {input.ndim} and {indices.ndim}"
+            "take_along_dim(): the indices need the same number of dimensions as the input, "
+            f"{input.ndim}, and have {indices.ndim}"
         )
     dim, size = wrap_dim(dim, input.ndim), input.size(dim)
     shape = list(

@@ -69,8 +69,8 @@ def _quantile(
 ) -> Tensor:
     if interpolation not in (*_ROUNDINGS, "linear", "midpoint"):
         raise RuntimeError(
-            f"{name}() interpolation must be one of linear, lower, higher, midpoint or nearest, "
-            f"but got {interpolation}"
+            f"{name}() interpolation must be one of 'higher', 'linear', 'lower', 'midpoint' and "
+            f"'nearest', not {interpolation!r}"
         )
     q = _fractions(name, input, q)
     if dim is None or input.ndim == 0:

@@ -17,8 +17,8 @@ def _write_through(input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor])
     part = view(copy)
     if part.shape != src.shape:
         raise RuntimeError(
-            "expected src to have a size equal to the slice of self. "
-            f"src size = {list(src.shape)}, slice size = {list(part.shape)}"
+            "expected src to have a size equal to that of the part it replaces, "
+            f"{list(part.shape)}, but it is {list(src.shape)}"
         )
     part.copy_(src)
     return ops._unsafe_view(copy, copy.shape)

@@ -56,8 +56,8 @@ def checked_seed(position: int, given: Any, shape: Any, dtype: Any) -> Tensor:
         )
     if given.is_complex() != dtype.is_complex:
         raise RuntimeError(
-            "For complex Tensors, both grad_output and output are required to have the same "
-            f"dtype: grad_output[{position}] is {given.dtype} and output[{position}] is {dtype}."
+            "A gradient must be complex if its output is, and only then: "
+            f"grad_output[{position}] is {given.dtype} and output[{position}] is {dtype}."
         )
     return given
 
@@ -141,7 +141,8 @@ def grad(
     """
     if materialize_grads and allow_unused is False:
         raise ValueError(
-            "Expected allow_unused to be True or not passed when materialize_grads=True"
+            "materialize_grads=True gives zeros for unused inputs, so it rules out "
+            "allow_unused=False"
         )
     if not only_inputs:
         raise NotImplementedError(

@@ -78,8 +78,8 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     """Return a view of `tensor` that carries `tangent`."""
     if (running := _running(level)) is None:
         raise RuntimeError(
-            "Trying to create a dual Tensor for forward AD but no level exists. Do it inside "
-            "`with dual_level():`."
+            "Trying to create a dual Tensor, but no level exists. Do it inside `with "
+            "dual_level():`."
         )
     return running.make_dual(tensor, tangent)
 

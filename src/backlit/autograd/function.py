@@ -102,7 +102,7 @@ class BackwardCFunction(Node, FunctionCtx):
             if result is not None and not is_tensor:
                 raise RuntimeError(
                     f"function {self.name()} returned a gradient different than None at position "
-                    f"{position}, but the corresponding forward input was not a Variable"
+                    f"{position}, where the argument of forward was not a Variable (a tensor)"
                 )
         return [result for result, is_tensor in pairs if is_tensor]
 
@@ -134,13 +134,13 @@ class BackwardCFunction(Node, FunctionCtx):
         for dirty in self.dirty_tensors:
             if not (_is_among(dirty, inputs) and _is_among(dirty, results)):
                 raise RuntimeError(
-                    "Some elements marked as dirty during the forward method were not returned as "
-                    "output: mark_dirty takes inputs that forward edits and returns."
+                    "A tensor was marked as dirty, but is not both an input and an output: "
+                    "mark_dirty takes inputs that forward edits and returns."
                 )
             if dirty._base is not None and recorded and len(results) > 1:
                 raise RuntimeError(
-                    "If your Function modifies inplace an input that is a view of another Tensor, "
-                    "your Function cannot return more than one Tensor."
+                    "A Function that edits a view in place cannot return more than one Tensor. "
+                    "Pass it a clone, or return only the view."
                 )
             _core.note_edit(dirty)
         self._is_tensor_output = tuple(isinstance(result, Tensor) for result in results)
@@ -191,8 +191,8 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         """Return a gradient, or None, for each argument of `forward`."""
         raise NotImplementedError(
-            "You must implement either the backward or vjp method for your custom "
-            "autograd.Function to use it with backward mode AD."
+            "You must implement either the backward or vjp method: a gradient has reached a "
+            "Function that has neither."
         )
 
     vjp = backward
@@ -201,16 +201,16 @@ class Function:
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
         """Return a tangent for each output, from those of the arguments."""
         raise NotImplementedError(
-            "You must implement the jvp function for custom autograd.Function to use it with "
-            "forward mode AD."
+            "You must implement the jvp function: forward mode has reached a Function that has "
+            "none."
         )
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
         """Return the outputs for a whole batch, and which dimension of each is the batch."""
         raise NotImplementedError(
-            "To use autograd.Function with vmap, you must either override the vmap staticmethod "
-            "or set generate_vmap_rule=True."
+            "vmap has reached a Function with no rule for it. Give it a vmap staticmethod, or set "
+            "generate_vmap_rule=True."
         )
 
     @classmethod

@@ -33,8 +33,8 @@ def _group(value: Any, what: str) -> _Group:
     for position, each in enumerate(group.tensors):
         if not isinstance(each, Tensor):
             raise TypeError(
-                f"The {what} must be either a Tensor or a tuple of Tensors, but the value at index "
-                f"{position} has type {type(each)}."
+                f"The {what} must be either a Tensor or a tuple of Tensors; item {position} is a "
+                f"{type(each).__name__}."
             )
     return group
 

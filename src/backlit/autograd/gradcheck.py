@@ -93,8 +93,8 @@ class Check(NamedTuple):
 def _check_arguments(args: tuple[Any, ...]) -> None:
     if not any(map(is_tracked, args)):
         raise ValueError(
-            "gradcheck expects at least one input tensor to require gradient, but none of "
-            "them have requires_grad=True."
+            "gradcheck expects at least one input tensor to require gradient. Call "
+            ".requires_grad_() on those to check."
         )
     for position, arg in enumerate(args):
         if not is_tracked(arg):
@@ -160,7 +160,7 @@ def _check_no_gradient_in_gives_none_out(subject: Subject, undefined: bool) -> N
         ) from error
     if any(each is not None and each.ne(0).any() for each in grads):
         raise GradcheckError(
-            "Expected all input grads to be undefined or zero when all output grads are."
+            "backward was given only undefined gradients, and returned one that is not zero"
             if undefined
             else "backward not multiplied by grad_output"
         )
@@ -206,7 +206,7 @@ def gradcheck(
     """
     if not (check_forward_ad or check_backward_ad):
         raise AssertionError(
-            "Expected at least one of check_forward_ad or check_backward_ad to be True"
+            "With check_forward_ad and check_backward_ad both off, there is nothing to check"
         )
     if (check_batched_grad and not check_backward_ad) or (
         check_batched_forward_grad and not check_forward_ad
@@ -258,7 +258,7 @@ def gradgradcheck(
     """
     if not (check_fwd_over_rev or check_rev_over_rev):
         raise AssertionError(
-            "Expected at least one of check_fwd_over_rev or check_rev_over_rev to be True"
+            "With check_fwd_over_rev and check_rev_over_rev both off, there is nothing to check"
         )
     args = as_tuple(inputs)
     if grad_outputs is None:

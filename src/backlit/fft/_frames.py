@@ -32,8 +32,8 @@ class Frames:
             )
         if window is not None and window.shape != (self.width,):
             raise RuntimeError(
-                f"{caller}: expected a 1D window tensor of size equal to win_length={self.width}, "
-                f"but got {list(window.shape)}"
+                f"{caller}: expected a 1D window tensor with win_length={self.width} elements, not "
+                f"shape {list(window.shape)}"
             )
 
     def is_complex_with(self, signal: Tensor) -> bool:

@@ -59,7 +59,8 @@ def split_aux(caller: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
         return result, None
     if not (isinstance(result, tuple) and len(result) == 2):
         raise RuntimeError(
-            f"{caller}: output of function f should be a tuple: (output, aux) if has_aux is True"
+            f"{caller}: with has_aux=True, the output of function f should be a tuple of the "
+            "result and its aux"
         )
     tensors_of(caller, "aux", result[1], allow_none=True)
     return result[0], result[1]

@@ -40,13 +40,13 @@ class ForwardLevel(Level):
                 )
         if tangent.shape != primal.shape:
             raise RuntimeError(
-                "Trying to set a forward gradient that has a different size than that of the "
-                f"original Tensor: it has size {list(tangent.shape)}, for {list(primal.shape)}."
+                f"A forward gradient has a different size than its tensor: {list(tangent.shape)}, "
+                f"for {list(primal.shape)}."
             )
         if self.tangent_of(tangent) is not None:
             raise RuntimeError(
-                "Setting a forward grad that itself has a forward gradient at the same level is "
-                "not supported. Nest func.jvp for higher orders."
+                "A tangent cannot have a forward gradient at the same level. Nest func.jvp for "
+                "higher orders."
             )
         with self.stepped_aside():
             dual = primal.view(primal.shape)

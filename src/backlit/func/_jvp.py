@@ -42,8 +42,8 @@ def jvp(
         found = list(map(level.tangent_of, outputs))
     if strict and any(tangent is None for tangent in found):
         raise RuntimeError(
-            "jvp(f, primals, tangents, strict=True): The output of f is independent of the "
-            "inputs. Pass strict=False to get zeros."
+            "jvp: the output of f is independent of the inputs, which strict=True forbids. Pass "
+            "strict=False to get zeros."
         )
     result = output, unflatten(structure, map(_or_zeros, found, outputs))
     return (*result, aux) if has_aux else result

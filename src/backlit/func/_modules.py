@@ -37,8 +37,8 @@ def _merged(given: Any) -> dict[str, Any]:
         return dict(given)
     if not isinstance(given, Sequence) or not all(isinstance(each, Mapping) for each in given):
         raise ValueError(
-            "Expected parameter_and_buffer_dicts to be a dict, or a list/tuple of dicts, but got "
-            f"{type(given)}"
+            "parameter_and_buffer_dicts has to be a dict or a sequence of dicts, not a "
+            f"{type(given).__name__}"
         )
     counts = Counter(name for each in given for name in each)
     if repeated := [name for name, count in counts.items() if count > 1]:
@@ -129,7 +129,8 @@ def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[s
         raise RuntimeError("stack_module_state: Expected at least one model, got 0.")
     if len({model.training for model in models}) > 1:
         raise RuntimeError(
-            "stack_module_state: Expected all models to have the same training/eval mode."
+            "stack_module_state: the models need the same training/eval mode. Call train() or "
+            "eval() on them all."
         )
     if len(set(map(type, models))) > 1:
         raise RuntimeError("stack_module_state: Expected all models to be of the same class.")

@@ -43,8 +43,8 @@ def vjp(func: Transformed, *primals: Any, has_aux: bool = False) -> tuple[Any, .
     for each in outputs:
         if not (each.is_floating_point() or each.is_complex()):
             raise RuntimeError(
-                "vjp(f, ...): All outputs of f must be floating-point or complex Tensors, got "
-                f"Tensor with dtype {each.dtype}"
+                f"vjp: an output of f is {each.dtype}, and only floating-point or complex Tensors "
+                "have derivatives"
             )
     values = [current(each) for each in outputs]
 

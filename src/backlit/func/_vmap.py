@@ -87,8 +87,8 @@ def _members(tensor: Tensor, dim: int, start: int, count: int) -> Tensor:
 def _input_dims(caller: str, in_dims: Any, leaves: Args | list[Any], structure: Any) -> list[Any]:
     if not isinstance(in_dims, int | tuple):
         raise ValueError(
-            f"{caller}: expected `in_dims` to be int or a (potentially nested) tuple matching the "
-            f"structure of inputs, got: {type(in_dims)}."
+            f"{caller}: expected `in_dims` to be int, or a tuple with an item for each input, not "
+            f"a {type(in_dims).__name__}."
         )
     if not structure.children:
         raise ValueError(f"{caller}: got no inputs. Only positional arguments are mapped over.")
@@ -102,7 +102,7 @@ def _input_dims(caller: str, in_dims: Any, leaves: Args | list[Any], structure: 
         if dim is None:
             continue
         if not isinstance(dim, int):
-            problem = "an input but in_dim must be either an integer dimension or None"
+            problem = "an input but in_dim is neither an int nor None"
         elif not isinstance(leaf, Tensor):
             problem = f"an input but the input is of type {type(leaf)}; use None for it"
         elif not -leaf.ndim <= dim < leaf.ndim:
@@ -119,8 +119,8 @@ def _batch_size(leaves: Sequence[Any], dims: Sequence[int | None]) -> int:
         raise ValueError("vmap: Expected at least one Tensor to vmap over")
     if len(set(sizes)) > 1:
         raise ValueError(
-            "vmap: Expected all tensors to have the same size in the mapped dimension, got sizes "
-            f"{sizes} for the mapped dimension"
+            "vmap: every input needs the same size in the mapped dimension, but the sizes are "
+            f"{sizes}"
         )
     return sizes[0]
 
@@ -135,8 +135,7 @@ def _output_dims(caller: str, out_dims: Any, structure: Branch | None) -> list[i
         )
     if not all(dim is None or isinstance(dim, int) for dim in dims):
         raise ValueError(
-            f"{caller}: `out_dims` must be an int, None or a python collection of ints, but got "
-            f"{out_dims}."
+            f"{caller}: `out_dims` must be an int, None, or a container of those, not {out_dims}."
         )
     return dims
 

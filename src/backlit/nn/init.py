@@ -135,8 +135,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     if tensor.ndim < 2:
         raise ValueError(
-            "Fan in and fan out can not be computed for tensor with fewer than 2 dimensions; "
-            f"this one has shape {list(tensor.shape)}"
+            f"Fan in and fan out can not be computed without 2 dimensions; the tensor has shape "
+            f"{list(tensor.shape)}"
         )
     outputs, inputs, *kernel = tensor.shape
     return inputs * math.prod(kernel), outputs * math.prod(kernel)

@@ -89,8 +89,8 @@ class Optimizer:
             _hooks.refuse_while_recording("make an optimizer")
         if isinstance(params, Tensor):
             raise TypeError(
-                "params argument given to the optimizer should be an iterable of Tensors or "
-                "dicts, but got one Tensor: put it in a list"
+                "params should be an iterable of Tensors or dicts, but is one Tensor: put it in a "
+                "list"
             )
         self.defaults = defaults
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)

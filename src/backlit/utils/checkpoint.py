@@ -137,8 +137,8 @@ class _Region:
         value, placeholder.value = placeholder.value, None
         if value is None:
             raise CheckpointError(
-                "A different number of tensors was saved during the original forward and "
-                "recomputation: the function must do the same work each time."
+                "A different number of tensors was saved the second time: a checkpointed function "
+                "must do the same work when it is recomputed."
             )
         tensor, version = value
         if tensor._version != version:

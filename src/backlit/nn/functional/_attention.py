@@ -23,13 +23,13 @@ def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
         )
     if min(query.ndim, key.ndim, value.ndim) < (3 if enable_gqa else 2):
         raise RuntimeError(
-            f"Expected query, key, and value to all be at least {3 if enable_gqa else 2} "
-            f"dimensional, but got {query.ndim}, {key.ndim} and {value.ndim} dimensions"
+            f"query, key and value must each be at least {3 if enable_gqa else 2} dimensional, but "
+            f"have {query.ndim}, {key.ndim} and {value.ndim} dimensions"
         )
     if enable_gqa and any(not t.shape[-3] or query.shape[-3] % t.shape[-3] for t in (key, value)):
         raise RuntimeError(
-            "Number of heads in key and value must divide the number of heads in query, "
-            f"but got {key.shape[-3]}, {value.shape[-3]} and {query.shape[-3]}"
+            f"The {key.shape[-3]} key heads and {value.shape[-3]} value heads must divide the "
+            f"number of heads in query, {query.shape[-3]}"
         )
 
 
@@ -38,8 +38,8 @@ def _as_addend(mask: Tensor, query: Tensor) -> Tensor:
         return backlit.where(mask, query.new_zeros(()), -math.inf)
     if mask.dtype not in (query.dtype, backlit.float32):
         raise RuntimeError(
-            "Expected attn_mask dtype to be bool or float or to match query dtype, "
-            f"but got {mask.dtype} for a query of {query.dtype}"
+            f"Expected attn_mask dtype to be bool, float32 or the query's {query.dtype}, not "
+            f"{mask.dtype}"
         )
     return mask
 

@@ -23,8 +23,8 @@ _PADDING_MODES = ("zeros", "border", "reflection")
 def _aligned(align_corners: bool | None) -> bool:
     if align_corners is None:
         warn(
-            "Default grid_sample and affine_grid behavior has changed to align_corners=False; "
-            "pass align_corners=True for a model from before PyTorch 1.3"
+            "Default grid_sample and affine_grid behavior is align_corners=False; pass "
+            "align_corners=True for a model from before PyTorch 1.3"
         )
     return bool(align_corners)
 

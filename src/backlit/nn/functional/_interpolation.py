@@ -112,8 +112,8 @@ def _for_each(name: str, value: Any, input: Tensor) -> list[Any]:
     values = list(value) if isinstance(value, Sequence) else [value] * (input.ndim - 2)
     if len(values) != input.ndim - 2:
         raise ValueError(
-            "Input and output must have the same number of spatial dimensions, but got "
-            f"{name}={values} for (batch, channels, ...) of shape {list(input.shape)}"
+            f"{name}={values} needs the same number of spatial dimensions as the input, whose "
+            f"(batch, channels, ...) is {list(input.shape)}"
         )
     return values
 

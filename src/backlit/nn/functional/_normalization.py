@@ -28,7 +28,7 @@ def _track(running: Tensor, measured: Tensor, momentum: float) -> None:
 
 def _check_running(running_mean: Tensor | None, running_var: Tensor | None) -> None:
     if (running_mean is None) != (running_var is None):
-        raise ValueError("running_mean and running_var must either both be None or neither be None")
+        raise ValueError("Give both running_mean and running_var, or neither")
     for name, running in ("running_mean", running_mean), ("running_var", running_var):
         if running is not None and running.requires_grad and backlit.is_grad_enabled():
             raise RuntimeError(
@@ -151,8 +151,8 @@ def rms_norm(
         )
     if weight is not None and weight.shape != shape:
         raise RuntimeError(
-            f"Expected weight to be of same shape as normalized_shape {list(shape)}, "
-            f"but got weight of shape {list(weight.shape)}"
+            f"Expected weight to be of same shape as normalized_shape: it is {list(weight.shape)}, "
+            f"against {list(shape)}"
         )
     if not (input.is_floating_point() or input.is_complex()):
         raise NotImplementedError(f"rms_norm is not implemented for {input.dtype}")

@@ -34,8 +34,8 @@ def get_total_norm(
         total = backlit.stack([tensor.norm(order).to(device) for tensor in tensors]).norm(order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
-            f"The total norm of order {order} for gradients from `parameters` is non-finite "
-            f"({float(total)}), so it cannot be clipped"
+            f"The gradients' total norm of order {order} is non-finite ({float(total)}), so no "
+            "scale can clip them"
         )
     return total
 

@@ -75,8 +75,8 @@ class DataLoader(Generic[T_co]):
             raise ValueError("sampler option is mutually exclusive with shuffle")
         if batch_sampler is not None and (batch_size != 1 or ordered or drop_last):
             raise ValueError(
-                "batch_sampler option is mutually exclusive with batch_size, shuffle, sampler, "
-                "and drop_last"
+                "batch_sampler option is mutually exclusive with the other ways to choose "
+                "batches: leave out batch_size, shuffle, sampler and drop_last"
             )
         if batch_size is None and drop_last:
             raise ValueError("batch_size=None makes no batches, so drop_last has none to drop")
