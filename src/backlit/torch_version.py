@@ -35,7 +35,8 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[str, object], 
 class TorchVersion(str):
     """A version that compares with strings, tuples and `packaging` versions by number.
 
-    >>> TorchVersion("2.13.0") > "2.9" and TorchVersion("2.13.0") >= (2, 1)
+    >>> version = backlit.torch_version.TorchVersion("2.13.0")
+    >>> version > "2.9" and version >= (2, 1)
     True
     """
 

@@ -1,13 +1,10 @@
 """A tensor as a Python object."""
 
 import copy
-import doctest
 import gc
 import subprocess
 import sys
 import weakref
-
-import pytest
 
 import backlit
 from backlit._operators import FUNCTIONS
@@ -59,15 +56,3 @@ def test_every_function_has_a_docstring():
         name for name, f in FUNCTIONS.items() if not (f.__doc__ or "").rpartition("\n\n")[2]
     ]
     assert undocumented == []
-
-
-@pytest.mark.parametrize(
-    "documented",
-    [f for f in (*FUNCTIONS.values(), backlit.autograd.strong_zeros) if ">>>" in (f.__doc__ or "")],
-    ids=lambda f: f.__name__,
-)
-def test_examples_in_docstrings(documented):
-    example = doctest.DocTestParser().get_doctest(
-        documented.__doc__, {"backlit": backlit}, "", "", 0
-    )
-    assert doctest.DocTestRunner().run(example).failed == 0

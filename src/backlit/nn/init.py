@@ -135,7 +135,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     if tensor.ndim < 2:
         raise ValueError(
-            f"Fan in and fan out can not be computed without 2 dimensions; the tensor has shape "
+            "Fan in and fan out can not be computed without 2 dimensions; the tensor has shape "
             f"{list(tensor.shape)}"
         )
     outputs, inputs, *kernel = tensor.shape
