@@ -8,9 +8,9 @@ theme:
 hooks: [tools/manual.py]
 not_in_nav: /api/backlit*.md
 nav:
-  - index.md
+  - Home: index.md
   - Start:
-      - tutorial.md
+      - Tutorial: tutorial.md
       - migrating.md
       - examples.md
   - Guides:
@@ -27,7 +27,7 @@ nav:
       - distributed.md
   - Reference:
       - compatibility.md
-      - findings.md
+      - Finding codes: findings.md
       - performance.md
       - limits.md
       - api/index.md
