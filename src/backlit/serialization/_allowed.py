@@ -3,13 +3,13 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import backlit
 from backlit import _tensor, _utils
 from backlit.serialization._names import saved_name
-from backlit.storage import STORAGE_CLASSES, UntypedStorage
+from backlit.storage import STORAGE_CLASSES, TypedStorage, UntypedStorage
 from backlit.torch_version import TorchVersion
 
 _added: list[Any] = []
@@ -55,17 +55,55 @@ def added_globals() -> dict[str, Any]:
 
 @functools.cache
 def standard_globals() -> dict[str, Any]:
-    entries = [
-        collections.OrderedDict, collections.Counter, complex, set, frozenset,
-        (_encode_latin1, "_codecs.encode"), (_empty_bytes, "builtins.bytes"),
-        (_filled_bytearray, "builtins.bytearray"),
-        backlit.Tensor, backlit.nn.Parameter, backlit.Size, backlit.device, TorchVersion,
-        UntypedStorage, *STORAGE_CLASSES.values(),
-        *((dtype, f"torch.{str(dtype).rpartition('.')[2]}") for dtype in STORAGE_CLASSES),
-        _utils._rebuild_tensor, _utils._rebuild_tensor_v2, _utils._rebuild_parameter,
-        _utils._rebuild_parameter_with_state, _tensor._rebuild_from_type_v2,
-    ]  # fmt: skip
-    return dict(map(_named, entries))
+    renamed = {
+        _encode_latin1: "_codecs.encode",
+        _filled_bytearray: "builtins.bytearray",
+        **{dtype: f"torch.{str(dtype).rpartition('.')[2]}" for dtype in STORAGE_CLASSES},
+    }
+    named = (backlit.Tensor, UntypedStorage, *STORAGE_CLASSES.values(), *_signatures(), *renamed)
+    return dict(_named((entry, renamed[entry]) if entry in renamed else entry) for entry in named)
+
+
+@functools.cache
+def _signatures() -> dict[Any, tuple[Any, ...]]:
+    """What may be called, and the types of its arguments. `[int]` is a sequence of ints.
+
+    The types matter: a tensor with strides of 0 is a sequence of any length, for a few bytes.
+    """
+    sequence, state = list | tuple, dict | tuple | None
+    view = (TypedStorage, int, [int], [int])
+    parameter = (backlit.Tensor, int, object)
+    return {
+        collections.OrderedDict: ([sequence],),
+        collections.Counter: (dict,),
+        complex: (float, float),
+        set: (sequence,),
+        frozenset: (sequence,),
+        bytes: (),
+        _encode_latin1: (str, str),
+        _filled_bytearray: (bytes | str, str),
+        backlit.Size: ([int],),
+        backlit.device: (str, int | None),
+        TorchVersion: (str,),
+        backlit.nn.Parameter: parameter[:2],
+        _utils._rebuild_tensor: view,
+        _utils._rebuild_tensor_v2: (*view, int, object, dict | None),
+        _utils._rebuild_parameter: parameter,
+        _utils._rebuild_parameter_with_state: (*parameter, state),
+        _tensor._rebuild_from_type_v2: (object, type, tuple, object),
+    }
+
+
+def is_standard_call(function: Any, arguments: Sequence[Any]) -> bool:
+    """Say whether a call is of a kind that saving tensors and plain data writes."""
+    kinds = _signatures().get(function)
+    return kinds is not None and len(arguments) <= len(kinds) and all(map(_is_a, arguments, kinds))
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if isinstance(kind, list):
+        return isinstance(value, list | tuple) and all(isinstance(item, kind[0]) for item in value)
+    return isinstance(value, kind)
 
 
 def _named(entry: Any) -> tuple[str, Any]:
@@ -78,17 +116,12 @@ def _named(entry: Any) -> tuple[str, Any]:
     return ".".join(place), entry
 
 
-# Pickle's protocol 2 spells bytes with these two calls. The real ones can do much more.
+# Pickle's protocol 2 spells bytes with these two calls. The real ones would run any codec.
 def _encode_latin1(text: str, encoding: str) -> bytes:
-    if encoding != "latin1":
+    if encoding not in ("latin1", "latin-1"):
         raise ValueError(f"bytes are saved as latin1, not as {encoding!r}")
     return text.encode(encoding)
 
 
-def _empty_bytes() -> bytes:
-    return b""
-
-
-def _filled_bytearray(contents: bytes | str = b"", encoding: str = "latin-1") -> bytearray:
-    """Take contents only: given a number, the real one would fill that much memory."""
-    return bytearray(contents.encode(encoding) if isinstance(contents, str) else b"" + contents)
+def _filled_bytearray(contents: bytes | str = b"", encoding: str = "latin1") -> bytearray:
+    return bytearray(_encode_latin1(contents, encoding) if isinstance(contents, str) else contents)

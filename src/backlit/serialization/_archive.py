@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from typing import IO, Any
 
+from backlit.serialization._allowance import OBJECT_BYTES, Allowance
 from backlit.serialization._reading import Reader
 from backlit.serialization._writing import Storages
 from backlit.storage import UntypedStorage
@@ -17,6 +18,7 @@ _ALIGNMENT = 64
 _HEADER = struct.Struct("<4s22xHH")  # signature, ..., length of the name, length of the extras
 _EXTRA = struct.Struct("<2sH")  # tag, length
 _ZIP64_EXTRA_SIZE = 20
+_UNPACKED_AT_ONCE = 1 << 20
 
 
 class _Output:
@@ -66,10 +68,13 @@ def read(file: IO[bytes], name: str, reader: Reader, mapped: bool) -> Any:
             f"{name} is a TorchScript archive, which backlit cannot run: "
             "load it in PyTorch, and save its state_dict()"
         )
-    if "byteorder" in records.index and records.contents("byteorder") != b"little":
-        raise NotImplementedError(f"{name} was written on a big-endian machine")
+    allowance = Allowance(records.size)
     with reader.blaming(name):
-        return reader.unpickle(io.BytesIO(records.contents("data.pkl")), records.storage)
+        if not reader.pickle_module:
+            allowance.spend(records.unpacked_size(), "unpacking the archive")
+        if "byteorder" in records.index and records.contents("byteorder") != b"little":
+            raise NotImplementedError(f"{name} was written on a big-endian machine")
+        return reader.unpickle(io.BytesIO(records.contents("data.pkl")), records.storage, allowance)
 
 
 class _Records:
@@ -77,13 +82,13 @@ class _Records:
 
     def __init__(self, file: IO[bytes], name: str, mapped: bool) -> None:
         self._file, self._name = file, name
-        self._size = file.seek(0, io.SEEK_END)
+        self.size = file.seek(0, io.SEEK_END)
         try:
             self._archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
             raise RuntimeError(
                 f"failed reading zip archive: {name} is truncated or damaged. It starts as a "
-                f"checkpoint does, but its {self._size} bytes do not end with a table of contents, "
+                f"checkpoint does, but its {self.size} bytes do not end with a table of contents, "
                 "so the save or the download was probably cut short"
             ) from error
         self.index = {entry.filename.partition("/")[2]: entry for entry in self._archive.infolist()}
@@ -95,6 +100,12 @@ class _Records:
         self._map = (
             memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)) if mapped else None
         )
+
+    def unpacked_size(self) -> int:
+        """Return the memory that the records claim. They may be compressed, or overlap."""
+        pickled = self.index["data.pkl"]
+        objects = pickled.file_size if pickled.compress_type != zipfile.ZIP_STORED else 0
+        return sum(record.file_size for record in self.index.values()) + OBJECT_BYTES * objects
 
     def contents(self, key: str) -> bytes:
         storage = self._read(self.index[key])
@@ -112,22 +123,38 @@ class _Records:
 
     def _read(self, record: zipfile.ZipInfo) -> UntypedStorage:
         if record.compress_type != zipfile.ZIP_STORED:  # another tool has repacked the archive
-            try:
-                return UntypedStorage._sharing(bytearray(self._archive.read(record))).clone()
-            except (zipfile.BadZipFile, zlib.error, OSError) as error:
-                raise self._damaged(str(error)) from error
+            return self._unpack(record)
         self._file.seek(self._start_of(record))
         storage = UntypedStorage._read(self._file, record.file_size)
         if record.CRC and zlib.crc32(storage._memory()) != record.CRC:  # PyTorch can omit it
             raise self._damaged(f"the checksum of {record.filename} does not match")
         return storage
 
+    def _unpack(self, record: zipfile.ZipInfo) -> UntypedStorage:
+        if record.compress_type != zipfile.ZIP_DEFLATED:  # `zipfile` cannot bound the others
+            raise RuntimeError(
+                f"{self._name} is compressed by zip method {record.compress_type}, and only "
+                "deflate can be read: unzip it, and pack it again with `zip -0 -r`"
+            )
+        storage = UntypedStorage(record.file_size)
+        rest = storage._memory()
+        try:
+            with self._archive.open(record) as stream:
+                while piece := stream.read(_UNPACKED_AT_ONCE):
+                    rest[: len(piece)] = piece
+                    rest = rest[len(piece) :]
+        except (zipfile.BadZipFile, zlib.error, OSError) as error:
+            raise self._damaged(str(error)) from error
+        if rest:
+            raise self._damaged(f"{record.filename} is shorter than the table of contents says")
+        return storage
+
     def _start_of(self, record: zipfile.ZipInfo) -> int:
-        if 0 <= record.header_offset <= self._size - _HEADER.size:
+        if 0 <= record.header_offset <= self.size - _HEADER.size:
             self._file.seek(record.header_offset)
             signature, *lengths = _HEADER.unpack(self._file.read(_HEADER.size))
             start = record.header_offset + _HEADER.size + sum(lengths)
-            if signature == SIGNATURE and start + record.file_size <= self._size:
+            if signature == SIGNATURE and start + record.file_size <= self.size:
                 return start
         raise self._damaged(f"{record.filename} is not where the table of contents says")
 

@@ -5,6 +5,7 @@ import pickle
 import struct
 from typing import IO, Any
 
+from backlit.serialization._allowance import Allowance
 from backlit.serialization._bounded import BoundedUnpickler
 from backlit.serialization._reading import DTYPES, Reader
 from backlit.serialization._writing import Storages
@@ -64,7 +65,7 @@ def read(file: IO[bytes], name: str, reader: Reader) -> Any:
             return storage
 
         file.seek(start)
-        obj = reader.unpickle(file, fetch)
+        obj = reader.unpickle(file, fetch, Allowance(end - start))
     file.seek(end)
     return obj
 
@@ -93,5 +94,7 @@ class _Skimmer(BoundedUnpickler):
 
     def persistent_load(self, reference: Any) -> Any:
         if reference[0] == "storage":
+            if not isinstance(reference[1], int):
+                raise TypeError("a storage is of no known class")
             self._widths[reference[2]] = reference[1]
         return _Inert

@@ -1,59 +1,21 @@
 """Unpickling a checkpoint's objects, safely by default, and putting its storages on devices."""
 
-import _compat_pickle
 import contextlib
 import pickle
 import struct
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 import backlit
-from backlit.serialization._allowed import added_globals, standard_globals
-from backlit.serialization._bounded import BoundedUnpickler
+from backlit.serialization._allowance import Allowance, Refusal
 from backlit.serialization._names import own_module
+from backlit.serialization._weights import WeightsUnpickler
 from backlit.storage import STORAGE_CLASSES, TypedStorage, UntypedStorage
 
 DTYPES = {kind: dtype for dtype, kind in STORAGE_CLASSES.items()} | {UntypedStorage: backlit.uint8}
 
 Fetch = Callable[[str, int], UntypedStorage]  # from a key and a size in bytes
-
-
-class Refusal(pickle.UnpicklingError):
-    """The file is sound, but holds more than `weights_only` lets in."""
-
-
-class _WeightsUnpickler(BoundedUnpickler):
-    """Resolves only allowed names, and lets a file set attributes only on what it has made."""
-
-    dispatch: ClassVar[Any] = dict(BoundedUnpickler.dispatch)
-
-    def find_class(self, module: str, name: str) -> Any:
-        renamed = (_compat_pickle.IMPORT_MAPPING.get(module, module), name)
-        path = ".".join(_compat_pickle.NAME_MAPPING.get((module, name), renamed))
-        allowed = standard_globals() | added_globals()
-        if path in allowed:
-            return allowed[path]
-        raise Refusal(
-            f"Weights only load failed. Unsupported global: GLOBAL {path} is not a tensor or plain "
-            "data, and rebuilding it could run any code. If you trust the file, pass "
-            f"weights_only=False, or allow just this with serialization.add_safe_globals([{path}])"
-        )
-
-    def get_extension(self, code: int) -> None:
-        raise Refusal(f"Weights only load failed: the file uses pickle extension {code}")
-
-    def load_build(self) -> None:
-        kind = type(self.stack[-2])
-        if kind is not OrderedDict and kind not in added_globals().values():
-            raise Refusal(
-                f"Weights only load failed: the file sets the state of a {kind.__name__}. If you "
-                "trust it, pass weights_only=False, or allow the class with add_safe_globals"
-            )
-        super().load_build()  # type: ignore[misc]
-
-    dispatch[pickle.BUILD[0]] = load_build
 
 
 def _translating(base: Any) -> Any:
@@ -74,7 +36,7 @@ class Reader:
     pickle_module: Any
     pickle_options: dict[str, Any]
 
-    def unpickle(self, file: IO[bytes], fetch: Fetch) -> Any:
+    def unpickle(self, file: IO[bytes], fetch: Fetch, allowance: Allowance) -> Any:
         """Read one pickle, fetching each storage that it names once."""
         storages: dict[str, TypedStorage] = {}
 
@@ -82,6 +44,8 @@ class Reader:
             if reference[0] in ("module", b"module"):  # old files carry a class and its source
                 return reference[1]
             _, kind, key, location, length, *view = reference
+            if not (isinstance(location, str | bytes) and isinstance(length, int)):
+                raise TypeError("a storage's device or length is of the wrong type")
             if key not in storages:
                 dtype = DTYPES[kind]
                 storage = self._place(fetch(key, length * dtype.itemsize), location)
@@ -90,10 +54,11 @@ class Reader:
                 raise NotImplementedError("the file has views of storages, as PyTorch 0.4 wrote")
             return storages[key]
 
-        kind = (
-            _translating(self.pickle_module.Unpickler) if self.pickle_module else _WeightsUnpickler
-        )
-        unpickler: Any = kind(file, **self.pickle_options)
+        unpickler: Any
+        if self.pickle_module:
+            unpickler = _translating(self.pickle_module.Unpickler)(file, **self.pickle_options)
+        else:
+            unpickler = WeightsUnpickler(file, allowance, **self.pickle_options)
         unpickler.persistent_load = persistent_load
         return unpickler.load()
 
