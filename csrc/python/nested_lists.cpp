@@ -7,12 +7,24 @@
 namespace backlit {
 namespace {
 
-Ref list_from(const Tensor& tensor, const char* data, int dim) {
+// Lets Ctrl-C stop a long conversion.
+class Progress {
+ public:
+  void step() {
+    if (++steps_ % 4096 == 0) succeeded(PyErr_CheckSignals());
+  }
+
+ private:
+  uint32_t steps_ = 0;
+};
+
+Ref list_from(const Tensor& tensor, const char* data, int dim, Progress& progress) {
+  progress.step();
   if (dim == tensor.ndim()) return load_number(data, tensor.dtype);
   Ref list = steal(PyList_New(tensor.shape[dim]));
   const int64_t step = tensor.strides[dim] * item_size(tensor.dtype);
   for (int64_t i = 0; i < tensor.shape[dim]; ++i)
-    PyList_SET_ITEM(list.get(), i, list_from(tensor, data + i * step, dim + 1).release());
+    PyList_SET_ITEM(list.get(), i, list_from(tensor, data + i * step, dim + 1, progress).release());
   return list;
 }
 
@@ -28,6 +40,7 @@ class Reader {
 
  private:
   void read(PyObject* item, int dim) {
+    progress_.step();
     if (is_plain_number(item)) return add_leaf(item, number_dtype(item), dim);
     if (is_tensor(item)) {
       const Tensor& tensor = as_tensor(item);
@@ -52,7 +65,9 @@ class Reader {
   void read_sequence(PyObject* sequence, int dim) {
     const Ref tuple = steal(PySequence_Tuple(sequence));
     check_length(PyTuple_GET_SIZE(tuple.get()), dim);
-    if (PyTuple_GET_SIZE(tuple.get()) == 0) shape_known_ = true;
+    if (!shape_known_ && PyTuple_GET_SIZE(tuple.get()))
+      listed_.push_back(PyTuple_GET_SIZE(tuple.get()));
+    if (PyTuple_GET_SIZE(tuple.get()) == 0 && !shape_known_) settle_shape(DType::uint8);
     for (PyObject* item : items_of(tuple)) read(item, dim + 1);
   }
 
@@ -72,12 +87,26 @@ class Reader {
     if (dim != shape.size())
       fail_as(PyExc_TypeError, "not a sequence: expected one of length ", shape[dim], " at dim ",
               dim, ", but got a number");
-    shape_known_ = true;
+    if (!shape_known_) settle_shape(type);
     dtype = promote_types(dtype.value_or(type), type);
     leaves.push_back(std::move(leaf));
   }
 
+  // Lists that repeat each other can stand for more than any memory holds. The first leaf tells
+  // the shape, so the memory is asked for then, not after reading them all.
+  void settle_shape(DType type) {
+    shape_known_ = true;
+    double count = 1;
+    for (int64_t size : shape) count *= std::max<int64_t>(size, 1);
+    if (count < 1 << 24) return;
+    empty(shape, type);
+    const int64_t leaf_count = empty(listed_, DType::int64)->numel;
+    leaves.reserve(leaf_count);
+  }
+
+  Dims listed_;  // The start of the shape, as far as it comes from lists and not from arrays.
   bool shape_known_ = false;
+  Progress progress_;
 };
 
 }  // namespace
@@ -87,7 +116,8 @@ Ref to_nested_lists(const Tensor& tensor) {
   if (!tensor.on_host()) return to_nested_lists(as_tensor(hook("host_copy", tensor)));
   // An alias, since making lists can run a finaliser that changes the tensor.
   const TensorRef values = alias_of(tensor);
-  return list_from(*values, values->bytes(), 0);
+  Progress progress;
+  return list_from(*values, values->bytes(), 0, progress);
 }
 
 TensorRef from_nested_lists(PyObject* data, PyObject* given_dtype) {
@@ -95,7 +125,9 @@ TensorRef from_nested_lists(PyObject* data, PyObject* given_dtype) {
   const DType dtype = parse_dtype(given_dtype).value_or(reader.dtype.value_or(default_dtype));
   TensorRef result = empty(reader.shape, dtype);
   char* next = result->bytes();
+  Progress progress;
   for (PyObject* leaf : reader.leaves) {
+    progress.step();
     if (is_tensor(leaf)) {
       const TensorRef block = packed(as_tensor(leaf), dtype);
       next = std::copy_n(block->bytes(), block->numel * item_size(dtype), next);
