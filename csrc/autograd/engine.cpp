@@ -116,6 +116,7 @@ bool Pass::add_in_place(const Task& task, Gradients& grads) {
   const uint32_t target = plan_.targets[task.first_target];
   if (target == Task::kNone || !grads[0] || grads[0]->storage->hollow) return false;
   const Edge& edge = node.edges[0];
+  if (grads[0]->dtype != edge.node->outputs[edge.index].dtype) return false;
   TensorRef& buffer = plan_.buffers[plan_.tasks[target].first_buffer + edge.index];
   if (!buffer) {
     buffer = call<"_new">(grads[0], edge.node->outputs[edge.index].shape, nullptr, 0);

@@ -1,8 +1,10 @@
 #include "autograd/history.h"
 
 #include "autograd/accumulator.h"
+#include "autograd/observer.h"
 #include "autograd/rules.h"
 #include "dispatch/call.h"
+#include "dispatch/thread_state.h"
 #include "support/error.h"
 
 namespace backlit {
@@ -111,9 +113,12 @@ void rebase_history(Tensor& tensor, Node& node, uint32_t index, int edited_edge)
 Gradients apply_copy_slices(Node& node, Gradients& grads, const Needed& needed) {
   if (!grads[0]) return Gradients(node.edges.size());
   Node& inner = as_node(node.subject);
+  // A copy for each write would make a loop of them quadratic. The observer needs the original.
+  const bool may_overwrite = !thread_state.grad_enabled && !thread_state.interceptors &&
+                             !observed() && is_exclusive(*grads[0]);
   const Gradients copies =
       unbox_gradients(hook("copy_with_window", grads[0], node.saved[0].unpack(node),
-                           node.saved[1].held(), inner.outputs[0].dtype),
+                           node.saved[1].held(), inner.outputs[0].dtype, may_overwrite),
                       2);
   const TensorRef &whole = copies[0], &window = copies[1];
   Gradients edited{call<"clone">(window)};

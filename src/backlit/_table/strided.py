@@ -75,12 +75,25 @@ def _as_strided_transpose(
     return _restride(grad, source, input_geometry)
 
 
+def _as_strided_accumulate(
+    buffer: Any, grad: Any, input_geometry: Geometry, size: Any, stride: Any, storage_offset: Any
+) -> Any:
+    shape, strides, first = input_geometry
+    offset = first if storage_offset is None else storage_offset
+    # The buffer is dense, so with the input's strides it is a model of the input's memory.
+    is_inside = first <= offset <= first + buffer.numel() - span(size, stride)
+    if is_inside and buffer.stride() == tuple(strides) and not may_overlap(size, stride):
+        return buffer.as_strided(size, stride, offset - first + buffer.storage_offset()).add_(grad)
+    return buffer.add_(_restride(grad, (size, stride, offset), (shape, strides, first)))
+
+
 view(
     "as_strided(input: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None)",
     grad_fn="AsStridedBackward0",
     in_place="AsStridedBackward1",
     traced=False,
     transpose=_as_strided_transpose,
+    accumulate=_as_strided_accumulate,
     batching="views.as_strided",
     samples=lambda t: [(t(8), (2, 3), (3, 1), 1), (t(6), (4, 3), (1, 1))],
     doc="View the tensor's storage through any shape, strides and offset.",

@@ -30,8 +30,13 @@ def window_on(memory: Tensor, base: Geometry, view: Geometry, view_dtype: DType)
 
 
 def copy_with_window(
-    grad: Tensor, base: Geometry, view: Geometry, view_dtype: DType
+    grad: Tensor, base: Geometry, view: Geometry, view_dtype: DType, may_overwrite: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Return a copy of the base's gradient, and the part of that copy which the view covered."""
+    """Return a copy of the base's gradient, and the part of that copy which the view covered.
+
+    A dense gradient that nothing else uses serves as the copy, if it has the base's layout.
+    """
+    if may_overwrite and (grad.stride(), grad.storage_offset()) == (tuple(base[1]), 0):
+        return grad, window_on(grad, base, view, view_dtype)
     memory, whole = lay_out(grad, base)
     return whole, window_on(memory, base, view, view_dtype)
