@@ -1,8 +1,7 @@
-"""Show how autograd's costs grow: `python benchmarks/autograd_scaling.py`. Exits 1 on a miss."""
+"""Show autograd's use of memory: `python benchmarks/autograd_scaling.py`. Exits 1 on a miss."""
 
 import gc
 import sys
-import time
 
 from contenders import resident_mib
 
@@ -31,21 +30,6 @@ def checkpointing_halves_the_peak():
     return saving <= plain / 2
 
 
-def backward_seconds(length):
-    x = backlit.randn(length, requires_grad=True)
-    total = sum(x[i] for i in range(length))
-    began = time.process_time()
-    total.backward()
-    return time.process_time() - began
-
-
-def reading_each_element_is_linear():
-    sizes = 10_000, 100_000
-    short, long = (min(backward_seconds(n) for _ in range(3)) / n * 1e9 for n in sizes)
-    print(f"backward of x[i]: {short:.0f} ns a read at {sizes[0]:,}, {long:.0f} ns at {sizes[1]:,}")
-    return long < 3 * short  # Quadratic growth would give 10.
-
-
 def memory_is_flat_without_the_collector():
     model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 4))
     optimizer = backlit.optim.Adam(model.parameters())
@@ -69,10 +53,6 @@ def memory_is_flat_without_the_collector():
 if __name__ == "__main__":
     backlit.manual_seed(0)
     # Flatness goes first, before there is freed memory in which a leak could hide.
-    checks = (
-        memory_is_flat_without_the_collector,
-        checkpointing_halves_the_peak,
-        reading_each_element_is_linear,
-    )
+    checks = (memory_is_flat_without_the_collector, checkpointing_halves_the_peak)
     missed = [check.__name__ for check in checks if not check()]
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

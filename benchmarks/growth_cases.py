@@ -1,0 +1,270 @@
+"""The work that growth.py measures. A case prepares for a size, and returns what is to be timed."""
+
+import contextlib
+import io
+from functools import partial
+
+import backlit
+from backlit import nn
+
+CASES = {}  # From a name to the usual size and the case.
+
+
+def case(name, size):
+    def register(prepare):
+        CASES[name] = size, prepare
+        return prepare
+
+    return register
+
+
+def leaves(n, *shape):
+    return [backlit.randn(shape or (4,), requires_grad=True) for _ in range(n)]
+
+
+# Graphs of n steps. Each gives its output and the first of its leaves.
+def deep(n):
+    x = y = backlit.randn(4, requires_grad=True)
+    for _ in range(n):
+        y = y * 1.0001 + 0.001
+    return y.sum(), x
+
+
+def wide(n):
+    terms = leaves(n)
+    return backlit.stack([term.tanh() for term in terms]).sum(), terms[0]
+
+
+def fanned(n):
+    x = backlit.randn(4, requires_grad=True)
+    return sum(x * (i + 1) for i in range(n)).sum(), x
+
+
+def branching(n):
+    """Has 2**n paths."""
+    x = y = backlit.randn(4, requires_grad=True)
+    for _ in range(n):
+        y = y + y.tanh() * 0.0001
+    return y.sum(), x
+
+
+def reads(n):
+    x = backlit.randn(n, requires_grad=True)
+    return sum(x[i] for i in range(n)), x
+
+
+def writes(n):
+    x, y = backlit.randn((), requires_grad=True), backlit.zeros(n)
+    for i in range(n):
+        y[i] = x * 2
+    return y.sum(), x
+
+
+def recurrence(n):
+    x, y = backlit.randn((), requires_grad=True), backlit.zeros(n + 1)
+    for i in range(n):
+        y[i + 1] = y[i] + x
+    return y.sum(), x
+
+
+def additions(n):
+    x, y = backlit.randn((), requires_grad=True), backlit.zeros(n)
+    for i in range(n):
+        y[i] += x
+    return y.sum(), x
+
+
+def iterated(n):
+    x = backlit.randn(n, 4, requires_grad=True)
+    return sum(row.sum() for row in x), x
+
+
+def sliced(n):
+    x = backlit.randn(n, 4, requires_grad=True)
+    return sum(x[i : i + 2, 1].sum() + x[[i]].sum() for i in range(n)), x
+
+
+def train(graph, n):
+    graph(n)[0].backward()
+
+
+for graph in deep, wide, fanned, branching, reads, writes, additions, recurrence, iterated, sliced:
+    case(f"backward: {graph.__name__}", 10_000)(partial(partial, train, graph))
+
+
+def join(function, n):
+    pieces = leaves(n)
+    return lambda: function(pieces).sum().backward()
+
+
+case("cat", 10_000)(partial(join, backlit.cat))
+case("stack", 10_000)(partial(join, backlit.stack))
+
+
+@case("split", 10_000)
+def _(n):
+    x = backlit.randn(n, 4, requires_grad=True)
+    return lambda: sum(x.split(1)).sum().backward()
+
+
+@case("grad by many inputs", 10_000)
+def _(n):
+    inputs = leaves(n)
+    return lambda: backlit.autograd.grad(sum(inputs).sum(), inputs)
+
+
+def ask(question, graph, n):
+    output, leaf = graph(n)
+    return lambda: str(question(output, leaf))
+
+
+def watched(work):
+    with contextlib.redirect_stderr(io.StringIO()), backlit.watch():
+        work()
+
+
+def after_backward(output, leaf):
+    output.backward()
+    return f"{backlit.explain(leaf)}{backlit.explain(output, leaf)}"
+
+
+QUESTIONS = {
+    "explain(loss, x)": backlit.explain,
+    "explain(loss, unused)": lambda output, _: backlit.explain(output, *leaves(1)),
+    "explain(nan, x)": lambda output, leaf: backlit.explain((output * 0).sqrt(), leaf),
+    "explain(loss)": lambda output, _: backlit.explain(output),
+    "explain(node)": lambda output, _: backlit.explain(output.grad_fn.next_functions[0][0]),
+    "explain after backward": after_backward,
+    "draw": lambda output, _: backlit.draw(output).html(),
+    "draw unfolded": lambda output, _: backlit.draw(output, max_boxes=10**9).html(),
+}
+for graph in deep, wide, fanned, branching, reads, writes, iterated:
+    for name, question in QUESTIONS.items():
+        case(f"{name}: {graph.__name__}", 500)(partial(ask, question, graph))
+    case(f"watch: {graph.__name__}", 2000)(
+        lambda n, graph=graph: partial(watched, partial(train, graph, n))
+    )
+
+
+def model_of(n):
+    """Return a model of n blocks, and a training step."""
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 4)
+
+        def forward(self, x):
+            return x + self.linear(x).tanh() * 0.01
+
+    model = nn.Sequential(*(Block() for _ in range(n)))
+    optimizer = backlit.optim.SGD(model.parameters(), 1e-4)
+
+    def step(x):
+        optimizer.zero_grad()
+        loss = model(x).square().mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return model, step
+
+
+def ask_of_model(question, n):
+    model, step = model_of(n)
+    step(x := backlit.randn(2, 4))
+    loss = model(x).sum()
+    return lambda: str(question(loss, model))
+
+
+for name, question in {
+    "explain(loss, model)": backlit.explain,
+    "explain(loss, other model)": lambda loss, model: backlit.explain(
+        loss, model_of(len(model))[0]
+    ),
+    "explain(model)": lambda _, model: backlit.explain(model),
+    "explain(loss, weight)": lambda loss, model: backlit.explain(loss, model[0].linear.weight),
+    "draw: model": lambda loss, _: backlit.draw(loss).html(),
+}.items():
+    case(name, 200)(partial(ask_of_model, question))
+
+
+def repeated(step, times, *shape):
+    x = backlit.randn(shape)
+    return lambda: [step(x) for _ in range(times)]
+
+
+case("watch: model", 200)(lambda n: partial(watched, repeated(model_of(n)[1], 3, 2, 4)))
+case("watch: steps", 500)(lambda n: partial(watched, repeated(model_of(2)[1], n, 2, 4)))
+
+
+@case("watch: kept losses", 500)
+def _(n):
+    (x,) = leaves(1)
+
+    def work():
+        total = 0
+        for _ in range(n):
+            loss = x.square().sum()
+            loss.backward()
+            total = total + loss
+
+    return partial(watched, work)
+
+
+@case("watch: cut model", 200)
+def _(n):
+    model, step = model_of(n)
+    model[-1].register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
+    return partial(watched, repeated(step, 3, 2, 4))
+
+
+def pointwise_chain(n):
+    def chain(x):
+        for _ in range(n):
+            x = x * 0.5 + 1
+        return x
+
+    return chain
+
+
+def compiled(mode, function_of, shape, n):
+    return repeated(backlit.compile(function_of(n), mode=mode), 4, *shape)
+
+
+for mode in "default", "replay":
+    for name, size, function_of, shape in [
+        ("model", 500, lambda n: model_of(n)[1], (2, 4)),
+        ("small chain", 5000, pointwise_chain, (4,)),
+        ("large chain", 200, pointwise_chain, (1 << 18,)),
+        ("wide", 5000, lambda n: lambda x: backlit.stack([x * i for i in range(n)]), (4,)),
+        ("many results", 5000, lambda n: lambda x: [x * i for i in range(n)], (4,)),
+        ("reads", 5000, lambda n: lambda x: train(reads, n), (4,)),
+    ]:
+        case(f"compile {mode}: {name}", size)(partial(compiled, mode, function_of, shape))
+
+
+def saved(zipped, contents):
+    file = io.BytesIO()
+    backlit.save(contents, file, _use_new_zipfile_serialization=zipped)
+    return file.getvalue()
+
+
+def saving(zipped, n):
+    return partial(saved, zipped, dict(enumerate(leaves(n))))
+
+
+def loading(zipped, n):
+    data = saving(zipped, n)()
+    return lambda: backlit.load(io.BytesIO(data))
+
+
+for zipped, layout in (True, "zip"), (False, "older format"):
+    case(f"save: {layout}", 1000)(partial(saving, zipped))
+    case(f"load: {layout}", 1000)(partial(loading, zipped))
+
+
+@case("load_state_dict", 200)
+def _(n):
+    model = model_of(n)[0]
+    return lambda: model.load_state_dict(model.state_dict())
