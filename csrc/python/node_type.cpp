@@ -22,11 +22,21 @@ Ref variable_of(Node& node) {
   return node.subject;
 }
 
+Ref described(const OutputInfo& info) {
+  return tuple_of(info.shape, info.dtype, device_object(info.device));
+}
+
 Ref outputs_of(Node& node) {
   SmallVector<Ref, 2> infos;
-  for (const OutputInfo& info : node.outputs)
-    infos.push_back(tuple_of(info.shape, info.dtype, device_object(info.device)));
+  for (const OutputInfo& info : node.outputs) infos.push_back(described(info));
   return box(infos);
+}
+
+// For loops over a graph, since a node such as `unbind`'s may have any number of outputs.
+Ref output_of(Node& node, PyObject* position) {
+  const int64_t index = PyLong_AsLong(position);
+  if (index < 0 || index >= node.outputs.size()) fail_as(PyExc_IndexError, "no such output");
+  return described(node.outputs[index]);
 }
 
 Ref peek_saved(Node& node) {
@@ -73,6 +83,7 @@ PyGetSetDef properties[] = {
     property<Node, variable_of>("variable", "The leaf whose `.grad` an AccumulateGrad fills."),
     property<Node, edges_of>("_edges"),
     property<Node, outputs_of>("_outputs"),
+    property<Node, GET(int64_t{n.outputs.size()})>("_output_count"),
     property<Node, GET(n.op)>("_operator"),
     property<Node, GET(n.kind == Node::Kind::copy_slices ? n.subject : nullptr)>("_wrapped"),
     property<Node, GET(n.origin.to_python())>("_origin"),
@@ -81,12 +92,13 @@ PyGetSetDef properties[] = {
     {},
 };
 
-constexpr char kGrads[] = "grads", kSlot[] = "slot";
+constexpr char kGrads[] = "grads", kSlot[] = "slot", kIndex[] = "index";
 
 PyMethodDef methods[] = {
     query<Node, GET(steal(PyLong_FromUnsignedLongLong(n.sequence)))>("_sequence_nr"),
     query<Node, peek_saved>("_peek"),
     method<Node, unpack_saved, kSlot>("_unpack"),
+    method<Node, output_of, kIndex>("_output"),
     method<Node, apply, kGrads>("_apply"),
     {},
 };

@@ -8,10 +8,13 @@ import os
 import pkgutil
 import runpy
 import sys
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import BuiltinImporter, SourceFileLoader
 from types import ModuleType, TracebackType
+from typing import Any
 
-_USAGE = "%(prog)s [options] (script | -m module | -c code) [arguments ...]"
+from ._operators.user_source import keep_source
+
+_USAGE = "%(prog)s [options] (script | -m module | -c code | -) [arguments ...]"
 _SET_BY_MPIEXEC = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 
 
@@ -91,6 +94,11 @@ def _run(options: argparse.Namespace) -> None:
         sys.argv = ["-c", *arguments]
         _search_first("")
         exec(compile(target, "<string>", "exec"), namespace)
+    elif target == "-":
+        sys.argv = [target, *arguments]
+        _search_first("")
+        namespace.update(__file__="<stdin>", __cached__=None, __loader__=BuiltinImporter)
+        _run_source(_read_input(), "<stdin>", namespace)
     elif pkgutil.get_importer(path := os.path.abspath(target)):  # a folder or a zip file
         sys.argv = [target, *arguments]
         _search_first(path)
@@ -100,7 +108,21 @@ def _run(options: argparse.Namespace) -> None:
         _search_first(os.path.dirname(os.path.realpath(path)))
         loader = SourceFileLoader("__main__", path)
         namespace.update(__file__=path, __cached__=None, __loader__=loader)
-        exec(compile(_read_script(path), path, "exec"), namespace)
+        _run_source(_read_script(path), path, namespace)
+
+
+def _run_source(source: bytes, file: str, namespace: dict[str, Any]) -> None:
+    keep_source(file, source)
+    exec(compile(source, file, "exec"), namespace)
+
+
+def _read_input() -> bytes:
+    if sys.stdin is None or sys.stdin.isatty():
+        print(
+            "backlit: `-` reads a program from a pipe or a file, but none is given", file=sys.stderr
+        )
+        sys.exit(2)
+    return sys.stdin.buffer.read()
 
 
 def _search_first(folder: str) -> None:

@@ -10,12 +10,14 @@ import pytest
 
 @pytest.fixture
 def python(tmp_path):
-    def run(*arguments, **files):
+    def run(*arguments, stdin="", **files):
         for name, source in files.items():
             (tmp_path / "code").mkdir(exist_ok=True)
             (tmp_path / "code" / f"{name}.py").write_text(textwrap.dedent(source))
         command = [sys.executable, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, cwd=tmp_path, input=stdin, capture_output=True, text=True, timeout=120
+        )
         return done.returncode, done.stdout, done.stderr
 
     return run
@@ -42,6 +44,12 @@ def test_failure_is_the_programs_own(python, source):
     expected = python("code/bad.py", bad=source)
     assert expected[0] in (1, -signal.SIGINT)
     assert python("-m", "backlit", "code/bad.py") == expected
+
+
+@pytest.mark.parametrize("source", [SELF_PORTRAIT, "def f(): 1 / 0\nf()", ""])
+def test_program_on_standard_input(python, source):
+    arguments, source = ["-", "--explain", "x"], textwrap.dedent(source)
+    assert python("-m", "backlit", *arguments, stdin=source) == python(*arguments, stdin=source)
 
 
 def test_missing_program(python):

@@ -10,7 +10,7 @@ from typing import Any
 from .. import _core
 from .._core import Tensor
 from .._operators.declare import FUNCTIONS
-from .._operators.user_code import is_user_code
+from .._operators.user_code import is_user_file
 from .._types import Origin
 from ..autograd.grad_mode import set_grad_enabled
 from . import leaves, names, source
@@ -221,7 +221,7 @@ def switch_around(origin: Origin) -> Quote | None:
 def switch_left_off() -> Quote | None:
     """Return the call of `set_grad_enabled` that is why grad mode is off now, if there is one."""
     code, offset = set_grad_enabled.last_call
-    if _core.get_grad_enabled() or code is None or not is_user_code(code):
+    if _core.get_grad_enabled() or code is None or not is_user_file(code.co_filename):
         return None
     return quote(source.NOWHERE._replace(code=code, offset=offset))
 

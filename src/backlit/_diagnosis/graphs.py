@@ -93,12 +93,12 @@ def saved(node: Node) -> dict[str, Any]:
 
 def shape(node: Node) -> tuple[int, ...]:
     """Return the shape of a node's first output."""
-    return node._outputs[0][0]
+    return node._output(0)[0]
 
 
 def is_sum(node: Node) -> bool:
     """Say whether a node joins single numbers that are then summed, as the terms of a loss are."""
-    scalars = all(math.prod(target._outputs[at][0]) == 1 for target, at in node._edges if target)
+    scalars = all(math.prod(target._output(at)[0]) == 1 for target, at in node._edges if target)
     name = operator_name(node)
     return name in _SUMS and scalars and (name in ("stack", "cat") or math.prod(shape(node)) == 1)
 

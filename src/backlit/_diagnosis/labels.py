@@ -73,7 +73,7 @@ class Labels:
         node, index = edge
         if is_leaf_node(node):
             return self.of_tensor(node.variable)
-        is_named = edge in self._live or (node not in self._inner and len(node._outputs) == 1)
+        is_named = edge in self._live or (node not in self._inner and node._output_count == 1)
         if is_named and (name := self._best(edge, node._origin)):
             return name
-        return operation_of(node) + f"[{index}]" * (len(node._outputs) > 1)
+        return operation_of(node) + f"[{index}]" * (node._output_count > 1)

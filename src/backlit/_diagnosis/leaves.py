@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._core import Tensor
-from .._operators.user_code import is_user_code
+from .._operators.user_code import is_user_file
 from .._types import Origin
 from . import graphs, names, source
 from .finding import Finding, Quote, quote
@@ -155,7 +155,9 @@ def assignment_of(module: Any, name: str) -> Origin | None:
     """Return where a module's `__init__` assigns an attribute."""
     for kind in type(module).__mro__:
         code = getattr(vars(kind).get("__init__"), "__code__", None)
-        for instruction in dis.get_instructions(code) if code and is_user_code(code) else ():
+        for instruction in (
+            dis.get_instructions(code) if code and is_user_file(code.co_filename) else ()
+        ):
             if instruction.opname == "STORE_ATTR" and instruction.argval == name:
                 return source.NOWHERE._replace(code=code, offset=instruction.offset)
     return None

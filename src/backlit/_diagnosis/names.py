@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from .._core import Tensor
-from .._operators.user_code import is_user_code
+from .._operators.user_code import is_user_file
 from .._types import Origin
 from . import source
 
@@ -51,7 +51,7 @@ def user_frames() -> Iterator[FrameType]:
     """Yield the user's frames that are running now, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if is_user_code(frame.f_code):
+        if is_user_file(frame.f_code.co_filename):
             yield frame
         frame = frame.f_back
 
@@ -109,7 +109,7 @@ def members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _is_users_object(value: Any) -> bool:
     kind = type(value)
     start = getattr(kind.__init__, "__code__", None)
-    return kind.__dictoffset__ != 0 and start is not None and is_user_code(start)
+    return kind.__dictoffset__ != 0 and start is not None and is_user_file(start.co_filename)
 
 
 def reachable(frames: Any = None) -> Iterator[tuple[str, Any]]:

@@ -63,19 +63,19 @@ def aside() -> Iterator[None]:
 
 def filled(edge: Edge, value: float) -> Tensor:
     """Return a tensor like the one that an edge stands for, which holds one value throughout."""
-    shape, dtype, device = edge[0]._outputs[edge[1]]
+    shape, dtype, device = edge[0]._output(edge[1])
     return ops._new(None, shape, None, value, dtype, device)
 
 
 def shape_of(edge: Edge) -> tuple[int, ...]:
     """Return the shape of the tensor that an edge stands for."""
-    return tuple(edge[0]._outputs[edge[1]][0])
+    return tuple(edge[0]._output(edge[1])[0])
 
 
 def _fitted(grad: Gradient, edge: Edge) -> Gradient:
     if not isinstance(grad, Tensor):
         return grad
-    shape, dtype, device = edge[0]._outputs[edge[1]]
+    shape, dtype, device = edge[0]._output(edge[1])
     try:
         if grad.shape != shape:
             grad = grad.sum_to_size(shape) if shape else grad.sum()
@@ -97,7 +97,7 @@ def _revived(node: Node, held: SavedValue, like: Edge | None = None) -> Any:
     if held.state != "remembered":
         return held.value
     if like is None or math.prod(shape_of(like)) != 1:
-        return ops._new(None, (), None, held.value, *node._outputs[0][1:])
+        return ops._new(None, (), None, held.value, *node._output(0)[1:])
     return filled(like, held.value)
 
 
@@ -227,7 +227,7 @@ class Step:
             return [_fitted(grad, edge) for grad, edge in pairs if edge[0] is not None]
         arrived: dict[Edge, Gradient] = {(self.node, i): grad for i, grad in enumerate(grads)}
         for part in self.parts:
-            given = [arrived.pop((part, i), None) for i in range(len(part._outputs))]
+            given = [arrived.pop((part, i), None) for i in range(part._output_count)]
             for grad, edge in zip(_apply(part, given), part._edges, strict=True):
                 if edge[0] is not None:
                     arrived[edge] = added(arrived.get(edge), _fitted(grad, edge))
@@ -264,7 +264,7 @@ class Graph:
         """
         arrived[self.root] = filled(self.root, 1)
         for step in steps:
-            given = [arrived.pop((step.node, i), None) for i in range(len(step.node._outputs))]
+            given = [arrived.pop((step.node, i), None) for i in range(step.node._output_count)]
             results = step.pull(given)
             for edge, grad in zip(step.inputs, results, strict=True):
                 arrived[edge] = added(arrived.get(edge), grad)

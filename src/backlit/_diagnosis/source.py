@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import warnings
 from functools import lru_cache
 from itertools import islice
 from types import FrameType
 from typing import Any
 
+from .._operators.user_source import line_text as line_text
+from .._operators.user_source import source_lines
 from .._types import Origin
 
 NOWHERE = Origin(None, 0, None, None, 0)
@@ -18,11 +19,6 @@ NOWHERE = Origin(None, 0, None, None, 0)
 def origin_of_frame(frame: FrameType, offset: int | None = None) -> Origin:
     """Return the instruction that a frame is running, or was running at `offset`."""
     return Origin(frame.f_code, frame.f_lasti if offset is None else offset, None, None, 0)
-
-
-def line_text(file: str | None, line: int | None) -> str | None:
-    """Return one line of a file or a notebook cell, without its indentation."""
-    return (file and line and linecache.getline(file, line).strip()) or None
 
 
 @lru_cache(maxsize=32)
@@ -60,7 +56,7 @@ def syntax(origin: Origin) -> Any:
     if None in position:
         return None
     line, end_line, column, end_column = position
-    index = _parse("".join(linecache.getlines(origin.code.co_filename)))
+    index = _parse("".join(source_lines(origin.code.co_filename)))
     # A method call that is split over lines starts at the method's name, so take the innermost
     # piece that ends with the instruction and holds its start.
     around = [
@@ -101,7 +97,7 @@ def reads(node: Any, name: str) -> bool:
 
 def library(origin: Origin) -> str:
     """Return what the user's file calls the library: `torch` or `backlit`."""
-    text = "".join(linecache.getlines(origin.file or ""))
+    text = "".join(source_lines(origin.file))
     return "backlit" if "backlit." in text and "torch" not in text else "torch"
 
 

@@ -4,6 +4,8 @@ import os
 from functools import cache
 from types import CodeType
 
+from .user_source import keep_source_of
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -18,5 +20,7 @@ def is_user_file(name: str) -> bool:
 
 
 def is_user_code(code: CodeType) -> bool:
-    """Say whether origins may point into this code."""
-    return is_user_file(code.co_filename)
+    """Say whether origins may point into code that the core has just met; if so, keep its text."""
+    if is_users := is_user_file(code.co_filename):
+        keep_source_of(code)
+    return is_users

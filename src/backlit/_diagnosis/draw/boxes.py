@@ -124,7 +124,7 @@ def _box(group: Group, labels: Labels, norms: dict[Node, float], root: Edge) -> 
         name = without_positions(name) if len(nodes) > 1 else name
     else:
         kind, operation = "output" if last is root[0] else "operation", type(last).__name__
-    shape = _shape(*last._outputs[edge[1]])
+    shape = _shape(*last._output(edge[1]))
     box = Box(kind, name, operation, shape, origin.file, origin.line, "", group.repeats, len(nodes))
     if len(nodes) > 1:
         inside = [
@@ -159,7 +159,7 @@ def _cut_box(cut: Origin, tensor: Tensor) -> Box:
 
 
 def _move(edge: Edge, node: Node) -> str:
-    before, after = edge[0]._outputs[edge[1]][2], node._outputs[0][2]
+    before, after = edge[0]._output(edge[1])[2], node._output(0)[2]
     return f"{before} to {after}" if before != after else ""
 
 

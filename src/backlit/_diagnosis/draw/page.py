@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import html
 import json
-import linecache
 from pathlib import Path
 from string import Template
 from typing import Any
 
+from ..._operators.user_source import source_lines
 from . import svg
 from .boxes import Box, Diagram
 
@@ -16,7 +16,7 @@ _CONTEXT = 6  # Lines of source on each side of a box's own.
 
 
 def _details(box: Box) -> dict[str, Any]:
-    lines = linecache.getlines(box.file) if box.file else []
+    lines = source_lines(box.file)
     first = max((box.line or 1) - _CONTEXT, 1)
     facts = {
         "node": box.operation,

@@ -7,6 +7,7 @@ import os
 from itertools import pairwise
 
 from .boxes import Arrow, Box, Diagram
+from .layout import Point, layout
 
 # The fill and the border of each kind of box.
 COLOURS = {
@@ -18,10 +19,8 @@ COLOURS = {
     "output": ("#dff3e3", "#3d8f52"),
 }
 MARKED, _MOVED, _LINE = "#d02f2f", "#0b8a8f", "#79828f"
-_WIDTH, _HEIGHT, _COLUMN, _ROW, _MARGIN, _HEADER = 256, 74, 284, 108, 24, 36
+_WIDTH, _HEIGHT, _MARGIN, _HEADER = 256, 74, 24, 36
 _LETTERS = 33  # That fit across a box.
-
-Point = tuple[float, float]
 
 
 def printable(text: str) -> str:
@@ -32,35 +31,6 @@ def printable(text: str) -> str:
 def _escaped(text: str, letters: int | None = None) -> str:
     is_long = letters is not None and len(text) > letters
     return html.escape(printable(text[: (letters or 0) - 1] + "…" if is_long else text))
-
-
-def _layout(diagram: Diagram) -> tuple[dict[int, Point], dict[Arrow, list[Point]]]:
-    """Return the centre of each box, and the points that each forward arrow passes through."""
-    from fast_sugiyama import from_edges
-
-    count = len(diagram.boxes)
-    forward = {arrow[:2]: arrow for arrow in diagram.arrows if arrow.start < arrow.end}
-    centres: dict[int, Point] = {}
-    routes: dict[Arrow, list[Point]] = {}
-    left = 0.0
-    parts = from_edges(list(forward), vertex_spacing=_COLUMN, dummy_size=0.1) if forward else []
-    linked = {end for ends in forward for end in ends}
-    for positions, width, height, links in parts:
-        # A long arrow comes back as a chain of stand-ins, numbered after the real boxes.
-        at = {key: (left + x, (height - y) / _COLUMN * _ROW) for key, (x, y) in positions}
-        following = {start: end for start, end in links or () if start not in linked}
-        for start, end in links or ():
-            if start in linked:
-                bends = []
-                while end not in linked:
-                    bends.append(at[end])
-                    end = following[end]
-                routes[forward[start, end]] = bends
-        centres |= {key: at[key] for key in at if key in linked}
-        left += width + _COLUMN
-    for i, lone in enumerate(sorted(set(range(count)) - linked)):
-        centres[lone] = left + i * _COLUMN, 0
-    return centres, routes
 
 
 def _arrow(arrow: Arrow, start: Point, bends: list[Point] | None, end: Point, is_cut: bool) -> str:
@@ -129,7 +99,7 @@ def _box(position: int, box: Box, centre: Point) -> str:
 
 def document(diagram: Diagram) -> str:
     """Return the diagram as SVG, with values flowing from the top down."""
-    centres, routes = _layout(diagram)
+    centres, routes = layout(diagram)
     points = [*centres.values(), *(point for bends in routes.values() for point in bends)]
     xs, ys = zip(*points, strict=True)
     left, top = min(xs) - _WIDTH / 2 - _MARGIN, min(ys) - _HEIGHT / 2 - _MARGIN - _HEADER

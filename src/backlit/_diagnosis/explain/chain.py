@@ -55,7 +55,7 @@ class _Chain:
         self.users: dict[Edge, list[Link]] = {}
         on_path = {step.node for step in self.passage.steps}
         for step in self.passage.steps:
-            outputs = [(step.node, i) for i in range(len(step.node._outputs))]
+            outputs = [(step.node, i) for i in range(step.node._output_count)]
             for output in filter(self.paths.get, outputs):
                 for place, edge in enumerate(step.inputs):
                     if edge == target or edge[0] in on_path:
@@ -88,7 +88,7 @@ class _Chain:
     def slope(self, link: Link) -> Gradient:
         """Return the local derivative of one link."""
         (node, index), place = link
-        seeds = [filled(link[0], 1) if i == index else None for i in range(len(node._outputs))]
+        seeds = [filled(link[0], 1) if i == index else None for i in range(node._output_count)]
         return self.graph.steps[node].pull(seeds)[place]
 
     def rule(self, link: Link, grad: Any) -> str:
@@ -114,7 +114,7 @@ class _Chain:
             "grad": grad,
         }
         rule = entry.derivatives.get(parameter)
-        text = rule and not node._outputs[0][1].is_complex and formula(rule, given)
+        text = rule and not node._output(0)[1].is_complex and formula(rule, given)
         is_readable = text and len(text) <= _LONGEST_FORMULA and (entry.forward or "@" in text)
         return str(text) if is_readable else f"by {operation_of(node)}"
 

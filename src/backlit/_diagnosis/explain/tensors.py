@@ -84,7 +84,7 @@ def _move(tensor: Tensor) -> str | None:
     if graphs.operator_name(node) != "to_copy":
         return None
     target, index = node._edges[0]
-    _, dtype, device = target._outputs[index]
+    _, dtype, device = target._output(index)
     if device != tensor.device:
         return f"moved from {device} to {tensor.device}"
     return (

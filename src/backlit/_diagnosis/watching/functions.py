@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from ... import _core
 from ..._core import Node
-from ..._operators.user_code import is_user_code
+from ..._operators.user_code import is_user_file
 from .. import graphs, names, reporting, source
 from ..finding import Finding, Quote, quote
 from .detector import Detector
@@ -20,7 +20,7 @@ def backward_code(node: Node) -> Any:
     """Return the code of the user's `backward` that a node runs, if it runs one."""
     backward = getattr(getattr(type(node), "_forward_cls", None), "backward", None)
     code = getattr(backward and inspect.unwrap(backward), "__code__", None)
-    return code if code and is_user_code(code) else None
+    return code if code and is_user_file(code.co_filename) else None
 
 
 def return_of(code: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ... import _core
 from ..._core import Tensor
-from ..._operators.user_code import is_user_code
+from ..._operators.user_code import is_user_file
 from ..._types import Origin
 from .. import graphs, names
 from ..leaves import is_parameter
@@ -201,7 +201,7 @@ class Ledger:
         frame: Any = sys._getframe(1)
         while frame.f_back and frame.f_globals.get("__name__") == "backlit.autograd._passes":
             frame = frame.f_back
-        self.is_users_pass = accumulates or is_user_code(frame.f_code)
+        self.is_users_pass = accumulates or is_user_file(frame.f_code.co_filename)
         root: Any = outputs[0] if len(outputs) == 1 else None
         is_number = isinstance(root, Tensor) and root.numel() == 1 and root.is_floating_point()
         self.loss = root.item() if is_number and not root.is_meta and self.is_users_pass else None

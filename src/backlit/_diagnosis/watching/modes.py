@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from ... import _core
-from ..._operators.user_code import is_user_code
+from ..._operators.user_code import is_user_file
 from .. import cuts, source
 from ..finding import Quote, quote
 
@@ -54,7 +54,7 @@ class Modes(threading.local):
             frame = frame.f_back or frame
         if code is None:
             code, offset = frame.f_code, frame.f_lasti
-        if not is_user_code(code):
+        if not is_user_file(code.co_filename):
             return SAMPLING if code.co_name == "sample" else None
         if (id(code), offset) not in self._known:
             origin = source.NOWHERE._replace(code=code, offset=offset)

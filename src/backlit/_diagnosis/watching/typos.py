@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ... import _core
 from ..._core import Tensor
-from ..._operators.user_code import is_user_code
+from ..._operators.user_code import is_user_file
 from ..._types import Origin
 from .. import names, reporting, source
 from ..finding import Finding, Quote, quote
@@ -73,7 +73,7 @@ class Typos(Detector):
         if "grad" in name and _meant(name, value) == "requires_grad":
             here = _core.here()
             # A class may keep a flag of this name for itself.
-            is_own = is_user_code(here.code) and here.code.co_name == "__init__"
+            is_own = is_user_file(here.code.co_filename) and here.code.co_name == "__init__"
             is_self = source.text_of(getattr(source.syntax(here), "value", None)) == "self"
             if not (is_own and is_self):
                 typo = _Typo(here, weakref.ref(module), name, "requires_grad", value)
@@ -114,7 +114,7 @@ class Typos(Detector):
             return
         close = difflib.get_close_matches(crash.name or "", _METHODS, 1, 0.85)
         frame, line = list(traceback.walk_tb(crash.__traceback__))[-1]
-        if close and is_user_code(frame.f_code):
+        if close and is_user_file(frame.f_code.co_filename):
             cause = Quote(frame.f_code.co_filename, line, "misspelt")
             message, fix = f"a tensor has no `{crash.name}`", f"the name is `{close[0]}`"
             finding = Finding.at("attribute-typo", cause, message, "", fix)

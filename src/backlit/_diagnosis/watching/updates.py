@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from ... import _core
 from ..._core import Operator, Tensor
-from ..._operators.user_code import is_user_code
+from ..._operators.user_code import is_user_file
 from ..._types import Origin
 from .. import graphs, leaves, names, reporting, source
 from ..finding import Finding, Quote, quote
@@ -206,7 +206,11 @@ class Updates(Detector):
             self._changed_by_hand(leaf, graphs.tensors_in(args[1:]))
 
     def on_data_replaced(self, tensor: Tensor, value: Tensor) -> None:
-        if tensor.requires_grad and tensor.is_leaf and is_user_code(telling_frame().f_code):
+        if (
+            tensor.requires_grad
+            and tensor.is_leaf
+            and is_user_file(telling_frame().f_code.co_filename)
+        ):
             self._changed_by_hand(self.ledger.leaves[tensor], [value])
 
     def _never_stepped(self, trainer: Trainer) -> Finding | None:

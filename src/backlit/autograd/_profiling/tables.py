@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ..._operators.user_source import line_text
 from .events import FunctionEventAvg, LineCosts, by_line
 from .recording import Settings
 
@@ -62,8 +62,7 @@ class LineList(list[LineCosts]):
             return f"{os.path.basename(row.file)}:{row.line}" if row.file else "(library code)"
 
         def source(row: LineCosts) -> str:
-            text = linecache.getline(row.file or "", row.line or 0)
-            return _cut(text.strip(), max_src_column_width)
+            return _cut(line_text(row.file, row.line) or "", max_src_column_width)
 
         columns: list[Column] = [
             ("Line", "<", place),
