@@ -24,12 +24,9 @@ char* map_pages(size_t bytes) {
 #if defined(__linux__)
 constexpr size_t huge_page = size_t{2} << 20;
 
-size_t round_up(size_t n, size_t step) { return (n + step - 1) / step * step; }
-
 // Only aligned stretches can be huge pages, so this maps a little extra and trims both ends.
 char* map_huge_pages(size_t bytes) {
   if (bytes > PTRDIFF_MAX) return nullptr;
-  bytes = round_up(bytes, sysconf(_SC_PAGESIZE));
   char* mapped = map_pages(bytes + huge_page);
   if (!mapped) return nullptr;
   const size_t before = -reinterpret_cast<uintptr_t>(mapped) % huge_page;
@@ -70,15 +67,17 @@ int container_quota() {
 
 }  // namespace
 
+size_t page_size() { return sysconf(_SC_PAGESIZE); }
+
 void* allocate_pages(size_t bytes) {
 #if defined(__linux__)
   if (bytes >= huge_page) return map_huge_pages(bytes);
 #endif
-  return map_pages(std::max<size_t>(bytes, 1));
+  return map_pages(bytes);
 }
 
 void free_pages(void* pages, size_t bytes) {
-  if (pages) munmap(pages, std::max<size_t>(bytes, 1));
+  if (bytes) munmap(pages, bytes);
 }
 
 int usable_cores() {

@@ -5,9 +5,10 @@
 
 namespace backlit {
 
-// Zeroed, page-aligned memory, or nullptr. Large blocks ask for huge pages.
+size_t page_size();
+// Zeroed, page-aligned memory, or nullptr. `bytes` is whole pages. Large blocks ask for huge pages.
 void* allocate_pages(size_t bytes);
-// `bytes` is the size that was allocated.
+// Any whole pages that were allocated, in one call or several.
 void free_pages(void* pages, size_t bytes);
 
 // The cores that this process may really use, given its affinity and any container's quota.
