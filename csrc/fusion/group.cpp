@@ -4,17 +4,15 @@
 
 #include "fusion/launch.h"
 #include "fusion/trace.h"
-#include "kernels/scratch.h"
-#include "kernels/thread_pool.h"
-#include "tensor/scalar.h"
+#include "kernels/long_sum.h"
+#include "operators/sums.h"
 
 namespace backlit {
 namespace {
 
 // Below this, operands stay in the cache anyway, and deferring only costs.
 constexpr int64_t kLeastElements = 32768;
-constexpr size_t kMostSteps = 48;
-constexpr int64_t kBlockElements = 1024, kBlockBytes = kBlockElements * sizeof(double);
+static_assert(kLeastElements >= kShortestLongSum);
 
 struct Held {
   Shared<Storage> storage;
@@ -77,71 +75,23 @@ void swap_memory(Storage& a, Storage& b) {
   std::swap(a.owner, b.owner);
 }
 
-// Tells the device's backend, for each operand, one of: ("number", value), ("block", number),
-// ("one", address) and ("all", address); and its dtype.
-void run_on_device(const Group& group) {
-  SmallVector<Ref, 8> steps;
-  for (size_t i = 0; i < group.steps.size(); ++i) {
-    SmallVector<Ref, 4> operands;
-    for (const auto& operand : group.steps[i].operands) {
-      const int block = group.blocks[i][operands.size()];
-      const Ref value = !operand.storage ? load_number(operand.number, operand.type)
-                        : block >= 0     ? box(block)
-                                         : box(reinterpret_cast<intptr_t>(operand.data()));
-      const char* kind = !operand.storage    ? "number"
-                         : block >= 0        ? "block"
-                         : operand.repeats() ? "one"
-                                             : "all";
-      operands.push_back(tuple_of(kind, value, operand.type));
-    }
-    steps.push_back(tuple_of(group.operators[i], operands));
+// Its result gives its memory back until the group runs.
+void join(const PointwiseStep& step, const Operator& op, Args args, Tensor& out) {
+  deferred.group.steps.push_back(step);
+  deferred.group.operators.push_back(&op);
+  if (deferred.trace) deferred.trace->note_tensors(op, args);
+  for (const auto& operand : step.operands) {
+    if (!operand.storage || operand.storage->awaited) continue;
+    operand.storage->awaited = true;
+    deferred.held.push_back({operand.storage, operand.storage == out.storage});
   }
-  const Eagerly eagerly;
-  hook("compute_group", group.device, group.numel, steps);
+  if (op.mutates) return;
+  Storage released;
+  released.bytes = out.storage->bytes;
+  swap_memory(*out.storage, released);
 }
 
 }  // namespace
-
-void Group::run() const {
-  if (device) return run_on_device(*this);
-  struct Call {
-    Loop loop;
-    int count;
-    unsigned repeats = 0;
-    char* data[kMaxOperands];
-    int64_t steps[kMaxOperands] = {};
-  };
-  const int64_t block_total = (numel + kBlockElements - 1) / kBlockElements;
-  parallel_for(block_total, 16, [&](int64_t begin, int64_t end) {
-    const Scratch<char> scratch(block_count * kBlockBytes);
-    const Scratch<char> repeated(steps.size() * kMaxOperands * kRepeatBytes);
-    SmallVector<Call, kMostSteps> calls;
-    for (const PointwiseStep& step : steps) {
-      const int at = calls.size();
-      Call& call = calls.emplace_back(Call{step.loop, step.operands.size()});
-      for (int i = 0; i < call.count; ++i) {
-        const auto& operand = step.operands[i];
-        if (blocks[at][i] >= 0) {
-          call.data[i] = scratch + blocks[at][i] * kBlockBytes;
-        } else if (operand.repeats()) {
-          char* buffer = repeated + (at * kMaxOperands + i) * kRepeatBytes;
-          call.data[i] = repeat_element(buffer, operand.data(), item_size(operand.type));
-          call.repeats |= 1u << i;
-        } else {
-          call.steps[i] = operand.column_step * kBlockElements;
-          call.data[i] = operand.data() + begin * call.steps[i];
-        }
-      }
-    }
-    for (int64_t block = begin; block < end; ++block) {
-      for (Call& call : calls) {
-        call.loop(call.data, call.repeats,
-                  std::min(kBlockElements, numel - block * kBlockElements));
-        for (int i = 0; i < call.count; ++i) call.data[i] += call.steps[i];
-      }
-    }
-  });
-}
 
 bool defer(const Operator& op, Args args, Tensor& out) {
   if (out.numel < kLeastElements || !(out.storage->data || out.storage->awaited)) return false;
@@ -164,19 +114,24 @@ bool defer(const Operator& op, Args args, Tensor& out) {
   deferred.trace = thread_state.trace;
   deferred.group.numel = out.numel;
   deferred.group.device = out.device();
-  deferred.group.steps.push_back(step);
-  deferred.group.operators.push_back(&op);
-  if (deferred.trace) deferred.trace->note_tensors(op, args);
-  for (const auto& operand : step.operands) {
-    if (!operand.storage || operand.storage->awaited) continue;
-    operand.storage->awaited = true;
-    deferred.held.push_back({operand.storage, operand.storage == out.storage});
-  }
-  if (!op.mutates) {
-    Storage released;
-    released.bytes = out.storage->bytes;
-    swap_memory(*out.storage, released);
-  }
+  join(step, op, args, out);
+  return true;
+}
+
+bool defer_total(const Operator& op, Args args, Tensor& out) {
+  if (!is_sum(op) && !is_mean(op)) return false;
+  const Tensor& input = args.tensor(0);
+  const Held* held = deferred.find(input.storage);
+  if (!held || !held->is_result || deferred.thread != &thread_state || deferred.group.device ||
+      deferred.group.steps.size() == kMostSteps)
+    return false;
+  if (out.numel != 1 || input.numel != deferred.group.numel || !input.is_dense() ||
+      input.dtype != out.dtype || !is_floating(out.dtype) || is_half(out.dtype))
+    return false;
+  const PointwiseStep step(out.dtype == DType::float32 ? sum_block<float> : sum_block<double>,
+                           input, out);
+  if (!lines_up(step)) return false;
+  join(step, op, args, out);
   return true;
 }
 

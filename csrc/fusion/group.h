@@ -1,4 +1,5 @@
-// Pointwise operations on large tensors, deferred so that they run as one pass over memory.
+// Pointwise operations on large tensors, and the sums of their results, deferred so that they run
+// as one pass over memory.
 //
 // There is at most one deferred group, guarded by the GIL. It runs when something else needs a
 // storage that it touches, or when the compiled call ends. A result that nothing holds by then
@@ -10,6 +11,8 @@
 #include "fusion/step.h"
 
 namespace backlit {
+
+constexpr size_t kMostSteps = 48;
 
 struct Group {
   void run() const;
@@ -25,5 +28,7 @@ struct Group {
 
 // Adds an operation to the deferred group. False if it must run at once.
 bool defer(const Operator& op, Args args, Tensor& out);
+// The same for a sum or mean of all of one of the group's results.
+bool defer_total(const Operator& op, Args args, Tensor& out);
 
 }  // namespace backlit

@@ -8,7 +8,16 @@ namespace backlit {
 int compiled_calls = 0;
 
 void launch_compiled(const Operator& op, Args args, PyObject* out, bool off_host) {
-  if (thread_state.defers && op.formula && defer(op, args, as_tensor(out))) return;
+  if (thread_state.defers && is_tensor(out) &&
+      (op.formula ? defer : defer_total)(op, args, as_tensor(out)))
+    return;
+  // A factory's model only lends its layout, as the loss does to the seed of a backward pass.
+  SmallVector<PyObject*, 8> without_model;
+  if (op.creates && !op.mutates && !op.formula && is_tensor(args[0]) &&
+      args.tensor(0).storage->awaited) {
+    for (int i = 0; i < args.size; ++i) without_model.push_back(i ? args[i] : out);
+    args.items = without_model.data();
+  }
   // An edit may reach what is deferred by way of another storage over the same memory.
   bool must_wait = op.mutates;
   for_each_tensor(op, args, [&](const Tensor& tensor) { must_wait |= tensor.storage->awaited; });

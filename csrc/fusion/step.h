@@ -19,6 +19,8 @@ struct PointwiseStep {
   };
 
   PointwiseStep(const Operator& op, Args args, const Tensor& out);
+  // For a loop that folds all of `input` into the one element of `out`. Only a group can run it.
+  PointwiseStep(Loop fold, const Tensor& input, const Tensor& out);
 
   // Whether one thread should run it in one go, by run().
   bool is_small() const;

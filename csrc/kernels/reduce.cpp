@@ -5,6 +5,8 @@
 #include <complex>
 #include <vector>
 
+#include "kernels/long_sum.h"
+
 namespace backlit {
 namespace {
 
@@ -67,6 +69,10 @@ void locate_plainly(const T* in, const T* wanted, int64_t* positions, const Line
 
 template <class T>
 void reduce(Fold fold, const T* in, T* out, const Lines& lines, const T* centres) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (fold == Fold::sum && lines.outer * lines.inner == 1 && lines.length >= kShortestLongSum)
+      return void(*out = long_sum(in, lines.length));
+  }
   fold_on_threads(fold, in, centres, out, lines);
 }
 

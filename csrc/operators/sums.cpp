@@ -1,4 +1,6 @@
 // The reductions that add or multiply: sum, mean and prod, and for truth values any and all.
+#include "operators/sums.h"
+
 #include "kernels/tiled_sum.h"
 #include "operators/layout.h"
 #include "operators/reduction.h"
@@ -101,4 +103,8 @@ const RegisterKernel kernels[] = {
 };
 
 }  // namespace
+
+bool is_sum(const Operator& op) { return op.kernel.compute == compute_total<Fold::sum>; }
+bool is_mean(const Operator& op) { return op.kernel.compute == compute_mean; }
+
 }  // namespace backlit

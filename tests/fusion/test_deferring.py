@@ -32,6 +32,40 @@ def test_results_that_nothing_holds_never_reach_memory():
     assert got.equal(wanted) and spare <= x.nbytes < eager_spare / 3
 
 
+@pytest.mark.parametrize("mode", ["default", "replay"])
+@pytest.mark.parametrize("total", ["sum", "mean"])
+def test_a_loss_and_its_gradient_are_one_pass(total, mode):
+    def step():
+        x.grad = None
+        loss = getattr((x / (y * y + 1)).tanh(), total)()
+        loss.backward()
+        return loss.detach(), x.grad
+
+    x, y = draw()
+    x.requires_grad_()
+    wanted, compiled = step(), backlit.compile(step, mode=mode)
+    for _ in range(3):
+        assert all(map(backlit.equal, compiled(), wanted))
+    x.grad = None
+    _core.reset_peak_memory()
+    before = _core.memory_use()[0]
+    compiled()
+    assert _core.memory_use()[1] - before < 1.5 * x.nbytes
+
+
+@pytest.mark.parametrize("dtype", [backlit.float32, backlit.float64, backlit.bfloat16])
+@pytest.mark.parametrize("size", [32768, 32769, 300_001, 34_000_000])
+def test_deferred_sums_have_the_bits_of_eager_ones(size, dtype):
+    def totals(x):
+        y = x * 3
+        both = y.sum(), y.mean(0, keepdim=True)
+        y.add_(1)
+        return *both, y.sum(dtype=backlit.float64), y.mean(), y.new_ones(2), y[1:].sum()
+
+    x = backlit.linspace(-1, 2, size).to(dtype)
+    assert all(map(backlit.equal, backlit.compile(totals)(x), totals(x)))
+
+
 STEPS = [
     "{a} + {b}", "{a} * {b}", "{a}.tanh()", "{a} * 0.5", "backlit.where({a} > 0, {a}, {b})",
     "{a}.mul_(0.5)", "{a}.add_({b}.clone())", "{a}.roll(1)", "{a} * {b}[7]", "{a} + {b}.mean()",
@@ -40,7 +74,9 @@ STEPS = [
     "{a}[:-1].sin().mean() + {a}[1:].cos().mean() + {b}",
     "{a} + backlit.rand(LARGE)", "backlit.from_numpy({a}.numpy().copy())",
     "{a}[::2].zero_().sum() + {b}",
-    "{a} * {b}[:1].expand(LARGE)", "{a}.sort().values",
+    "{a} * {b}[:1].expand(LARGE)", "{a}.sort().values", "{a} - {b}.sin().sum()",
+    "{a}.cos().mean().expand(LARGE).clone()", "backlit.ones_like({a}.sin()) + {b}",
+    "backlit.rand_like({a}.sin().sum()) * {b}",
 ]  # fmt: skip
 
 
