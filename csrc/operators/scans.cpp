@@ -1,5 +1,8 @@
-// Running sums and products along a dimension, and the slope of prod.
+// Running sums, products and extremes along a dimension, and the slope of prod.
 #include "kernels/scans.h"
+
+#include <functional>
+#include <vector>
 
 #include "operators/reduction.h"
 
@@ -76,7 +79,60 @@ void compute_others(const Operator&, Args args, PyObject* result) {
   });
 }
 
+// _record_holders(input, dim, largest)
+Ref allocate_holders(const Operator&, Args args) {
+  const Tensor& input = args.tensor(0);
+  wrap_dim(args.integer(1), input.ndim());
+  if (is_complex(input.dtype)) return nullptr;
+  return empty(input.shape, DType::int64, input.device());
+}
+
+// Of equal elements the later holds the record, and a NaN beats any number.
+template <class T, class Beats>
+void find_holders(const T* in, int64_t* out, const Lines lines, Beats beats) {
+  std::vector<T> records(lines.width);
+  for (int64_t o = 0; o < lines.outer && lines.length; ++o) {
+    const int64_t first = o * lines.length * lines.inner;
+    if (lines.inner == 1) {
+      T record = in[first];
+      for (int64_t i = 0, holder = 0; i < lines.length; ++i) {
+        if (const T x = in[first + i]; beats(x, record) || x != x) record = x, holder = i;
+        out[first + i] = holder;
+      }
+      continue;
+    }
+    for (int64_t i = 0, at = first; i < lines.length; ++i, at += lines.inner) {
+      for (int64_t j = 0; j < lines.width; ++j) {
+        const T x = in[at + j];
+        const bool is_record = i == 0 || beats(x, records[j]) || x != x;
+        if (is_record) records[j] = x;
+        out[at + j] = is_record ? i : out[at + j - lines.inner];
+      }
+    }
+  }
+}
+
+void compute_holders(const Operator&, Args args, PyObject* result) {
+  const DType dtype = accumulated_type(compute_type(args.tensor(0).dtype));
+  const TensorRef input = packed(args.tensor(0), dtype);
+  const Lines lines = lines_along(input->shape, wrap_dim(args.integer(1), input->ndim()));
+  const bool largest = args.flag(2);
+  int64_t* to = as_tensor(result).data<int64_t>();
+  const auto run = [&]<class T>(T) {
+    const T* from = input->data<T>();
+    WithoutGil released(lines.size());
+    parallel_lines(lines, kStreamingGrain, [=](const Lines& part, LinesOffset start) {
+      if (largest)
+        find_holders(from + start.element, to + start.element, part, std::greater_equal{});
+      else
+        find_holders(from + start.element, to + start.element, part, std::less_equal{});
+    });
+  };
+  dtype == DType::int64 ? run(int64_t{}) : with_float_type(dtype, run);
+}
+
 const RegisterKernel kernels[] = {
+    {"record_holders", {allocate_holders, compute_holders}},
     {"product_of_others", {allocate_others, compute_others}},
     {"cumprod", {allocate_cumprod, compute_cumprod}},
     {"cumsum", {allocate_cumsum, compute_cumsum<false>}},

@@ -65,6 +65,7 @@ _LAZY = {
         "nn.functional",
     ),
     **dict.fromkeys(("grid_sampler", "grid_sampler_2d", "grid_sampler_3d"), "nn.functional._grid"),
+    **dict.fromkeys(["pca_lowrank", "svd_lowrank"], "linalg._low_rank"),
     **dict.fromkeys(["finfo", "iinfo"], "_operators.limits"),
     **dict.fromkeys(["Generator", "default_generator"], "_operators.generator"),
     **dict.fromkeys(["manual_seed", "seed", "initial_seed"], "random"),
@@ -92,6 +93,11 @@ def __getattr__(name: str) -> _Any:
     if name in _LAZY:
         found = getattr(_importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
         return globals().setdefault(name, found)
+    if name.startswith("_foreach_"):
+        from ._operators.foreach import along_lists
+
+        if function := along_lists(name):
+            return globals().setdefault(name, function)
     if not name.startswith("__"):
         try:
             return _importlib.import_module(f"{__name__}.{name}")

@@ -115,3 +115,14 @@ def test_histograms_close_the_last_bin_and_skip_what_is_outside():
 def test_bad_arguments(call, error, phrase):
     with pytest.raises(error, match=phrase):
         call(backlit.ones(2, 3))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_running_extremes_of_large_tensors(dim):
+    x = backlit.randint(500, (30, 70, 90)).float()
+    for name, fold in ("cummax", np.maximum), ("cummin", np.minimum):
+        best = fold.accumulate(x.numpy(), dim)
+        holders = np.maximum.accumulate(np.indices(x.shape)[dim] * (best == x.numpy()), dim)
+        values, indices = getattr(x, name)(dim)
+        assert np.array_equal(values, best)
+        assert np.array_equal(indices, holders)

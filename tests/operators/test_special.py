@@ -126,3 +126,11 @@ def test_slopes_and_areas_at_uneven_points():
     (slopes,) = backlit.gradient(values, spacing=[points], dim=1, edge_order=2)
     np.testing.assert_allclose(slopes, np.gradient(y, x, axis=1, edge_order=2))
     np.testing.assert_allclose(backlit.trapezoid(values, points), np.trapezoid(y, x))
+
+
+def test_trigamma_is_exact_on_both_sides_of_zero():
+    points = [1e-8, 0.5, 1.0, 9.75, 1e6, -0.25, -7.5, -1000.125]
+    found = backlit.tensor(points, dtype=backlit.float64).polygamma(1)
+    assert found.tolist() == pytest.approx(sp.zeta(2, points).tolist(), rel=1e-13)
+    poles = backlit.tensor([0.0, -3.0, math.inf]).polygamma(1)
+    assert poles.tolist() == [math.inf, math.inf, 0]

@@ -74,6 +74,7 @@ lib.convolution(x[None], y[None], None, [1], [1], [1], False, [0], 1); x.new_ful
 lib.linspace(x.sum(), 1, 3); lib.logspace(0, 2, 3, dtype=x.dtype); lib.range(1, 3, 0.5)
 lib.arange(5, 1); lib.arange(1, 7, 2, dtype=x.dtype); lib.eye(2, 3, dtype=x.dtype); lib.zeros(-1)
 lib.hann_window(5, dtype=x.dtype); lib.hamming_window(4, False, 0.5); lib.blackman_window(6)
+lib.kaiser_window(6); lib.kaiser_window(4, False, 3.0, dtype=x.dtype)
 lib.bartlett_window(5, False); lib.tril_indices(3, 4, 1); lib.triu_indices(3, 2, -1)
 lib.scalar_tensor(2); lib.result_type(x, 1.5); lib.promote_types(x.dtype, lib.int8)
 lib.can_cast(x.dtype, lib.int8); x.detach().clone().apply_(abs)

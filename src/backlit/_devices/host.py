@@ -43,9 +43,10 @@ def tensor_type_of(array: np.ndarray) -> dtype:
     """Return the dtype that stands for an array's, whatever its byte order."""
     kind = TENSOR_TYPES.get(array.dtype) or TENSOR_TYPES.get(array.dtype.newbyteorder("="))
     if kind is None:
+        advice = " Convert it first, with `.astype('int64')`." * (array.dtype.kind == "u")
         raise TypeError(
             f"can't convert np.ndarray of type numpy.{array.dtype.type.__name__}. The only "
-            f"supported types are: {', '.join(kind.name for kind in NUMPY_TYPES)}."
+            f"supported types are: {', '.join(kind.name for kind in NUMPY_TYPES)}.{advice}"
         )
     return kind
 

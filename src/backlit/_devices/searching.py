@@ -7,7 +7,14 @@ def nonzero(xp: Any, input: Any) -> Any:
     """Return a row of indices for each element that is not zero."""
     if input.ndim == 0:
         return xp.empty((int(bool(input)), 0), "int64")
-    return xp.stack(xp.nonzero(input), axis=1)
+    # NumPy searches a flat array of booleans several times faster than any other.
+    places = xp.flatnonzero(input.astype(xp.bool_, copy=False))
+    rows = xp.empty((len(places), input.ndim), "int64")
+    for dim in range(input.ndim - 1, 0, -1):
+        outer = places // input.shape[dim]
+        rows[:, dim], places = places - outer * input.shape[dim], outer
+    rows[:, 0] = places
+    return rows
 
 
 def scatter_combine(xp: Any, input: Any, dim: int, index: Any, src: Any, reduce: str) -> Any:

@@ -7,11 +7,32 @@ from typing import Any
 
 from .libraries import scipy_for
 
+_STEPS = 10
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+
+
+def _trigamma(xp: Any, x: Any) -> Any:
+    """Step up to where the asymptotic series is exact. SciPy's zeta takes many times longer."""
+    reflected = x < 0
+    z = xp.where(reflected, 1 - x, x)
+    step = 1 / (z + _STEPS)
+    square, total = step * step, 0
+    for bernoulli in reversed(_BERNOULLI):
+        total = (total + bernoulli) * square
+    total = step * (1 + step / 2 + total)
+    for k in reversed(range(_STEPS)):
+        total += 1 / (z + k) ** 2
+    if not reflected.any():
+        return total
+    return xp.where(reflected, (xp.pi / xp.sin(xp.pi * (z % 1))) ** 2 - total, total)
+
 
 def _polygamma(xp: Any, sp: Any, n: Any, x: Any) -> Any:
     n = n[(slice(1),) * n.ndim]  # It is the same everywhere.
     if not n.any():
         return sp.digamma(x)
+    if (n == 1).all():
+        return _trigamma(xp, x)
     return (2 * (n % 2) - 1) * sp.gamma(n + 1) * sp.zeta(n + 1, x)
 
 

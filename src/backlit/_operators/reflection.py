@@ -9,6 +9,7 @@ from .. import _core
 from .._core import Function, Operator, Tensor
 from .._table.signature import REQUIRED, format_parameters
 from .._types import refuse_missing_dtype
+from .old_signatures import call_in_old_form
 from .overrides import call_override, overriders
 
 
@@ -59,9 +60,11 @@ def _describe(value: Any) -> str:
 
 
 def no_overload(function: Function, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Raise for a call that fits no overload, unless an argument takes the call over."""
+    """Raise for a call that fits no overload, unless it is overridden or in an old form."""
     if _core.get_overrides_enabled() and overriders((*args, *keywords.values())):
         return call_override(function, args, keywords)
+    if (result := call_in_old_form(function, args, keywords)) is not None:
+        return result
     for value in (*args, *keywords.values()):
         refuse_missing_dtype(value)
     if not function.overloads:

@@ -141,3 +141,23 @@ def hamming_window(
     """Return the window `alpha - beta * cos(x)`: periodic for spectra, or else symmetric."""
     values = _window(_cosines(alpha, -beta), window_length, periodic, dtype, device)
     return finish(values, layout, requires_grad)
+
+
+@composite()
+def kaiser_window(
+    window_length: int,
+    periodic: bool = True,
+    beta: float = 12.0,
+    *,
+    dtype: DType | None = None,
+    layout: Any = None,
+    device: Device = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """Return a Kaiser window, which a larger `beta` narrows: periodic, or else symmetric."""
+
+    def shape(x: Tensor) -> Tensor:
+        return (2 * beta * (x * (1 - x)).sqrt()).i0() / x.new_full((), beta).i0()
+
+    return finish(_window(shape, window_length, periodic, dtype, device), layout, requires_grad)

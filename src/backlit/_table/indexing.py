@@ -196,10 +196,22 @@ def _combined_forward(
     return (input_tangent * own).scatter_add(dim, index, src_tangent * sent)
 
 
+def _combined(input: Any, dim: int, index: Any, src: Any, reduce: str) -> Any:
+    input.gather(dim, index)  # The library would not refuse every bad index.
+    return ops._library_scatter_combine(input, dim, index, src, reduce)
+
+
+primitive(
+    "_library_scatter_combine(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str)",
+    kernel="searching.scatter_combine",
+    axes=["dim"],
+    samples=lambda t: [(t.fixed(3, 4), 1, t.ints(4, 2, 5), t.fixed(2, 5), "amax")],
+)
 primitive(
     "_scatter_combine(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str)",
     grad_fn="ScatterReduceBackward0",
-    kernel="searching.scatter_combine",
+    kernel="scatter_combine",
+    definition=_combined,
     axes=["dim"],
     derivatives={"input, src": _combined_back},
     tangent=_combined_forward,

@@ -133,8 +133,15 @@ primitive(
     doc="Return log(cumsum(exp(x))) along `dim`, without overflow.",
 )
 primitive(
-    "_record_holders(input: Tensor, dim: int, largest: bool)",
+    "_library_record_holders(input: Tensor, dim: int, largest: bool)",
     kernel="scans.record_holders",
+    axes=["dim"],
+    samples=lambda t: [(t(3, 4), 0, True)],
+)
+primitive(
+    "_record_holders(input: Tensor, dim: int, largest: bool)",
+    kernel="record_holders",
+    definition=lambda input, dim, largest: ops._library_record_holders(input, dim, largest),
     axes=["dim"],
     samples=lambda t: [(t(3, 4), 0, True), (t(2, 5), 1, False)],
     doc="Return the index of the extreme element up to each place along `dim`.",

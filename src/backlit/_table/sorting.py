@@ -152,7 +152,11 @@ def _median(name: str, doc: str) -> None:
     def overall(input: Any) -> Any:
         if input.numel() == 0:
             return input.new_full((), math.nan, dtype=ops.library.float32).to(input.dtype)
-        return _pick(name, input.reshape(-1), 0, False, middle)[0]
+        if name == "nanmedian" or input.dtype.name == "bool":
+            return _pick(name, input.reshape(-1), 0, False, middle)[0]
+        # The largest of the lower half needs no sort.
+        found = input.reshape(-1).topk((input.numel() + 1) // 2, 0, False, False)[0].amax()
+        return found.where(~input.isnan().any(), math.nan) if found.is_floating_point() else found
 
     primitive(
         f"{name}(input: Tensor)",
