@@ -11,7 +11,7 @@ nav:
   - Home: index.md
   - Start:
       - Tutorial: tutorial.md
-      - migrating.md
+      - Moving from PyTorch: migrating.md
       - examples.md
   - Guides:
       - autograd.md
