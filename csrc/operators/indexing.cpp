@@ -236,12 +236,17 @@ bool combine_at(const Dims& shape, std::span<const Strided> operands, uint64_t s
     const auto at = [](const Patch& patch, int64_t row, int64_t column) {
       return patch.data + row * patch.row_step + column * patch.column_step;
     };
+    // Where a whole row goes to one place, the innermost loop is vectorised.
+    const bool whole_rows =
+        places.column_step == 0 && from.column_step == sizeof(T) && to.column_step == sizeof(T);
+    const int64_t columns = tile.columns, run = whole_rows ? columns : 1;
     for (int64_t row = 0; row < tile.rows; ++row) {
-      for (int64_t i = 0, columns = tile.columns; i < columns; ++i) {
+      for (int64_t i = 0; i < columns; i += run) {
         const uint64_t place = *reinterpret_cast<int64_t*>(at(places, row, i));
         if (place >= size) return void(valid = false);
-        T& total = reinterpret_cast<T*>(at(to, row, i))[place * stride];
-        total = combine(total, *reinterpret_cast<T*>(at(from, row, i)));
+        T* totals = reinterpret_cast<T*>(at(to, row, i)) + place * stride;
+        const T* values = reinterpret_cast<T*>(at(from, row, i));
+        for (int64_t j = 0; j < run; ++j) totals[j] = combine(totals[j], values[j]);
       }
     }
   });

@@ -72,7 +72,13 @@ _LAZY = {
     **dict.fromkeys(["get_rng_state", "set_rng_state"], "random"),
     **dict.fromkeys(["_standard_gamma", "_sample_dirichlet"], "_operators.sampling"),
     **dict.fromkeys(["save", "load"], "serialization"),
-    **dict.fromkeys(["autocast", "get_autocast_dtype", "is_autocast_enabled"], "amp.autocast_mode"),
+    **dict.fromkeys(
+        (
+            *("autocast", "get_autocast_cpu_dtype", "get_autocast_dtype", "get_autocast_gpu_dtype"),
+            *("is_autocast_cpu_enabled", "is_autocast_enabled"),
+        ),
+        "amp.autocast_mode",
+    ),
     **{
         f"{kind}Storage": "storage"
         for kind in (

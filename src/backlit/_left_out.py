@@ -26,6 +26,15 @@ MODULES = _by_feature(
         "custom native operators": "classes library ops utils.cpp_extension",
         "model hub": "hub utils.model_zoo",
         "backend for that device": "mps mtia xpu",
+        "__torch_dispatch__": "utils._python_dispatch utils.flop_counter",
+        "model parallelism or sharding": "distributed.checkpoint distributed.device_mesh "
+        "distributed.fsdp distributed.optim distributed.pipelining distributed.rpc "
+        "distributed.tensor",
+        "timing tools; use timeit": "utils.benchmark",
+        "Sobol sequences; use scipy.stats.qmc": "quasirandom",
+        "windows beyond hann_window and its kind": "signal",
+        "such part in its stand-in for torchvision": "_torchvision.io _torchvision.models "
+        "_torchvision.ops _torchvision.transforms.v2 _torchvision.tv_tensors",
     }
 )
 FUNCTIONS = _by_feature(
@@ -68,6 +77,10 @@ _HARMLESS: dict[str, Any] = {
     "device_count": lambda: 0,
     **dict.fromkeys(["allow_in_graph", "assume_constant_result", "disable", "wrap"], _leave_as_is),
     **dict.fromkeys(["mark_static_address", "register_autograd", "register_fake"], _leave_as_is),
+    **dict.fromkeys(
+        ["graph_break", "mark_dynamic", "mark_static", "maybe_mark_dynamic", "reset"],
+        lambda *args, **keywords: None,
+    ),
     "custom_op": _custom_op,
 }
 
@@ -114,6 +127,7 @@ class _Importer:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
         path, feature = module.__name__.removeprefix("backlit."), module.__spec__.loader_state
+        path = path.replace("_torchvision", "torchvision")
         vars(module).update(
             __doc__=f"Left out: backlit has no {feature}.",
             __getattr__=lambda name: member(path, name, feature),

@@ -90,6 +90,10 @@ def _install() -> None:
                 "import; in a notebook, restart the kernel first."
             )
     backlit.__version__ = ALIASED_VERSION
+    # Libraries that serve several frameworks tell a tensor by the name of its class's module.
+    backlit.Tensor.__module__ = "torch"
+    if parameters := sys.modules.get("backlit.nn.parameter"):
+        parameters.Parameter.__module__ = "torch.nn.parameter"
     sys.meta_path.insert(0, _AliasImporter())
     inherited = os.environ.get("PYTHONPATH", "")
     if _STARTUP_FOLDER not in inherited.split(os.pathsep):

@@ -10,7 +10,22 @@ from . import _core
 from ._fusion.compile import compile
 from ._fusion.replay import REPLAYERS
 
-__all__ = ["compile", "disable", "is_compiling", "is_dynamo_compiling", "is_exporting", "reset"]
+__all__ = [
+    "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable",
+    "is_compiling", "is_dynamo_compiling", "is_exporting", "reset",
+]  # fmt: skip
+
+
+def allow_in_graph(fn: Any) -> Any:
+    """Return the function as it is: `compile` needs no hints about the Python that it runs."""
+    return fn
+
+
+assume_constant_result = allow_in_graph
+
+
+def cudagraph_mark_step_begin() -> None:
+    """Return at once: this is a hint for CUDA graphs, which backlit does not use."""
 
 
 def disable(

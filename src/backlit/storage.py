@@ -51,6 +51,9 @@ class UntypedStorage:
         """Where the bytes are."""
         return self._bytes.device
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes()
+
     def nbytes(self) -> int:
         """Return the number of bytes."""
         return self._bytes.numel()

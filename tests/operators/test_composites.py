@@ -173,3 +173,14 @@ def test_nested_containers_are_mapped_with_those_that_users_register():
     mapped = _pytree.tree_map_only(int, lambda n: n + 1, {"a": [1, "b"], "c": Box(2)})
     assert _pytree.tree_leaves(mapped) == [2, "b", 3]
     assert backlit.func.grad(lambda box: box.item * 2)(Box(backlit.tensor(1.0))).item == 2
+
+
+@pytest.mark.parametrize(("reduce", "first"), [("amax", 3), ("amin", -1), ("prod", -3)])
+def test_scatter_reduce_of_whole_rows(reduce, first):
+    src = backlit.tensor([[3.0] * 9, [5.0] * 8 + [float("nan")], [-1.0] * 9])
+    rows, start = backlit.tensor([[0], [1], [0]]).expand(3, 9), backlit.zeros(2, 9)
+    found = start.scatter_reduce(0, rows, src, reduce, include_self=False)
+    assert found.nan_to_num(7).tolist() == [[first] * 9, [5] * 8 + [7]]
+    for bad in -1, 1:
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            start.scatter_reduce(0, rows + bad, src, reduce)

@@ -12,7 +12,8 @@ from backlit._left_out import MODULES
 def test_a_module_imports_and_its_members_refuse(name):
     member = importlib.import_module(f"backlit.{name}.deeper").Thing
     assert not isinstance(backlit.ones(1), member)
-    with pytest.raises(NotImplementedError, match=f"{name}.deeper.Thing .* no {MODULES[name]}"):
+    message = f"{name.lstrip('_')}.deeper.Thing .* no {MODULES[name]}"
+    with pytest.raises(NotImplementedError, match=message):
         member()
 
 

@@ -71,15 +71,19 @@ def test_torch_is_backlit(python):
         assert importlib.metadata.version("torch") == str(torch.__version__)
         assert torch.__version__ >= "2.9" and torch.__version__ < (3,)
         assert torch.__version__.split(".")[0] == "2"
-        for statement in ("import torchvision.models", "from torchvision import models"):
+        assert str(torch.Tensor) == "<class 'torch.Tensor'>"
+        assert torch.nn.Parameter.__module__ == "torch.nn.parameter"
+        from torchvision import models
+        from torchvision.models import resnet50
+        for build in (resnet50, models.resnet50):
             try:
-                exec(statement)
-            except ImportError as error:
+                build()
+            except NotImplementedError as error:
                 print(error)
     """
     status, output, errors = python("-m", "backlit", "code/main.py", main=source)
     assert (status, errors) == (0, "")
-    assert output.count("torchvision.models is not available under backlit") == 2
+    assert output.count("torchvision.models.resnet50 is not available") == 2
 
 
 def test_children_inherit_the_alias(python):

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import _core, _types
 from .._devices.backends import resolve_device
+from .._table.expression import ops
 from .declare import Device, DType, composite
 from .legacy import read_tensor_type
 
@@ -33,6 +34,17 @@ def set_default_dtype(d: DType) -> None:
 def get_default_device() -> Any:
     """Return the device that new tensors are made on."""
     return _core.get_default_device()
+
+
+@composite()
+def get_device_module(device: Device = None) -> Any:
+    """Return `backlit.cpu` or `backlit.cuda`: the device's, or else the best that there is."""
+    library = ops.library
+    if device is None:
+        return library.cuda if library.cuda.is_available() else library.cpu
+    if (kind := _types.device(device).type) not in ("cpu", "cuda"):
+        raise RuntimeError(f"Device '{kind}' does not have a corresponding module")
+    return getattr(library, kind)
 
 
 @composite()

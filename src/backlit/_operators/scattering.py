@@ -204,7 +204,11 @@ def scatter_reduce(
     if reduce not in _REDUCTIONS:
         raise RuntimeError(f"reduce argument must be one of {_REDUCTIONS}, but got {reduce!r}")
     start = input if include_self else input.scatter(dim, index, _neutral(reduce, input))
-    total = start.contiguous().scatter_add(dim, index, src)  # This checks the arguments for all.
+    start = start.contiguous()
+    needs_no_reshaping = input.ndim and index.ndim and index.numel() and index.shape == src.shape
+    if needs_no_reshaping and reduce not in ("sum", "mean"):
+        return ops._scatter_combine(start, dim, index, src, reduce)
+    total = start.scatter_add(dim, index, src)  # This checks the arguments for the rest.
     if reduce == "sum" or index.numel() == 0:
         return total
     if reduce == "mean":

@@ -3,9 +3,8 @@
 import importlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import NoReturn
 
-_SUBMODULES = ("io", "models", "ops", "tv_tensors", "v2")
+from backlit._left_out import MODULES
 
 
 def not_built(name: str) -> str:
@@ -15,13 +14,13 @@ def not_built(name: str) -> str:
     )
 
 
-def refusing(module: str) -> Callable[[str], NoReturn]:
-    """Make a module's `__getattr__`."""
+def refusing(module: str) -> Callable[[str], ModuleType]:
+    """Make a module's `__getattr__`. Whole modules can be imported, and refuse when used."""
 
-    def refuse(name: str) -> NoReturn:
-        # `from package import module` would replace an AttributeError's message with its own.
-        error = ModuleNotFoundError if name in _SUBMODULES else AttributeError
-        raise error(not_built(f"{module}.{name}"))
+    def refuse(name: str) -> ModuleType:
+        if f"_{module}.{name}" in MODULES:
+            return importlib.import_module(f"backlit._{module}.{name}")
+        raise AttributeError(not_built(f"{module}.{name}"))
 
     return refuse
 

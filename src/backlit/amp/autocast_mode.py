@@ -57,6 +57,21 @@ def get_autocast_dtype(device_type: str) -> Any:
     return _settings.dtypes[device_type]
 
 
+def get_autocast_cpu_dtype() -> Any:
+    """The older spelling of `get_autocast_dtype("cpu")`."""
+    return get_autocast_dtype("cpu")
+
+
+def get_autocast_gpu_dtype() -> Any:
+    """The older spelling of `get_autocast_dtype("cuda")`."""
+    return get_autocast_dtype("cuda")
+
+
+def is_autocast_cpu_enabled() -> bool:
+    """The older spelling of `is_autocast_enabled("cpu")`."""
+    return is_autocast_enabled("cpu")
+
+
 def cast_inputs_of(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """Cast as autocast now would for an operator. It serves composites that check dtypes first."""
     if not _settings.outer:

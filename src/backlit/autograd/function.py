@@ -72,6 +72,8 @@ class BackwardCFunction(Node, FunctionCtx):
         """What was saved for `backward`; inside `jvp`, what was saved for that."""
         return self.saved_for_forward or self._unpack()
 
+    saved_variables = saved_tensors  # Its name before PyTorch 0.4.
+
     def apply(self, *grads: Any) -> Any:
         """Call the user's `backward`."""
         function = self._forward_cls
@@ -254,6 +256,13 @@ class Function:
         if isinstance(result, tuple):
             return ctx._finish(result, inputs, recorded)
         return ctx._finish((result,), inputs, recorded)[0]
+
+
+class InplaceFunction(Function):
+    """An old base class, which only adds a flag. Use `Function` and `mark_dirty`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
 
 
 def _bind(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

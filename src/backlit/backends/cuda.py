@@ -1,10 +1,16 @@
 """Switches for the GPU's libraries. They are speed hints, and change nothing."""
 
+import contextlib
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 
 from backlit import version
 
-__all__ = ["is_built", "matmul"]
+__all__ = [
+    "cudnn_sdp_enabled", "enable_cudnn_sdp", "enable_flash_sdp", "enable_math_sdp",
+    "enable_mem_efficient_sdp", "flash_sdp_enabled", "is_built", "math_sdp_enabled", "matmul",
+    "mem_efficient_sdp_enabled", "sdp_kernel",
+]  # fmt: skip
 
 matmul = SimpleNamespace(
     allow_tf32=False,
@@ -16,3 +22,34 @@ matmul = SimpleNamespace(
 def is_built() -> bool:
     """Say whether the `cuda` backend can start."""
     return version.cuda is not None
+
+
+def _switch() -> tuple[Callable[[bool], None], Callable[[], bool]]:
+    state = SimpleNamespace(enabled=True)
+
+    def enable(enabled: bool) -> None:
+        """Allow or forbid one of PyTorch's attention kernels."""
+        state.enabled = enabled
+
+    def is_enabled() -> bool:
+        """Say whether that kernel is allowed."""
+        return state.enabled
+
+    return enable, is_enabled
+
+
+enable_cudnn_sdp, cudnn_sdp_enabled = _switch()
+enable_flash_sdp, flash_sdp_enabled = _switch()
+enable_math_sdp, math_sdp_enabled = _switch()
+enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch()
+
+
+@contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> Iterator[None]:
+    """The older spelling of `nn.attention.sdpa_kernel`. The results do not depend on it."""
+    yield

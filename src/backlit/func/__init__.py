@@ -2,7 +2,7 @@
 
 from ._jacobians import hessian, jacfwd, jacrev, linearize
 from ._jvp import jvp
-from ._modules import functional_call, stack_module_state
+from ._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
 from ._reverse import grad, grad_and_value, vjp
 from ._vmap import vmap
 
@@ -15,6 +15,7 @@ __all__ = [
     "jacrev",
     "jvp",
     "linearize",
+    "replace_all_batch_norm_modules_",
     "stack_module_state",
     "vjp",
     "vmap",

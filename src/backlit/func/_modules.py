@@ -148,3 +148,12 @@ def _stacked(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
             raise RuntimeError(f"Expected {name} from each model to have the same .requires_grad")
         stacks[name] = ops.stack(tensors).detach().requires_grad_(tensors[0].requires_grad)
     return stacks
+
+
+def replace_all_batch_norm_modules_(root: Any) -> Any:
+    """Drop every batch norm's running statistics, which a transform could not update."""
+    for module in root.modules():
+        if isinstance(module, ops.library.nn.modules.batchnorm._BatchNorm):
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root

@@ -9,7 +9,7 @@ from .parameter import Buffer, Parameter, UninitializedBuffer, UninitializedPara
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("attention", "parallel"):
+    if name in ("attention", "grad", "parallel"):
         return import_module(f"{__name__}.{name}")
     if name == "DataParallel":
         return __getattr__("parallel").DataParallel
@@ -17,4 +17,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*globals(), "DataParallel", "attention", "parallel"]
+    return [*globals(), "DataParallel", "attention", "grad", "parallel"]

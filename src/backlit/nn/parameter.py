@@ -38,6 +38,7 @@ def _tensor_or_empty(kind: str, data: object) -> Tensor:
 class Parameter(Tensor, metaclass=_Marked):
     """A tensor to be trained: a new leaf over the memory of `data`."""
 
+    __module__ = f"{Tensor.__module__}.nn.parameter"  # It follows the alias.
     _mark = "_is_param"
     __torch_function__: Any = no_override  # what is computed from a parameter is a plain tensor
 

@@ -14,6 +14,7 @@ from backlit import Tensor, _core
 from backlit._operators.generator import save_default_generators
 from backlit.autograd import Function
 from backlit.autograd.graph import saved_tensors_hooks
+from backlit.utils._pytree import tree_leaves
 
 Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManager[Any]]]
 
@@ -44,6 +45,25 @@ class _Conditions:
             stack.enter_context(backlit.enable_grad())
             stack.callback(_core.set_in_backward, _core.set_in_backward(False))
             yield
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """Return the GPUs of the tensors among the arguments, and the random state of each."""
+    devices = [x.get_device() for x in tree_leaves(args) if isinstance(x, Tensor) and x.is_cuda]
+    return devices, [backlit.cuda.get_rng_state(device) for device in devices]
+
+
+def set_device_states(devices: Sequence[int], states: Sequence[Tensor]) -> None:
+    """Put back what `get_device_states` returned."""
+    for device, state in zip(devices, states, strict=True):
+        backlit.cuda.set_rng_state(state, device)
+
+
+def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Replace each tensor with a new leaf, which requires grad if the tensor did."""
+    return tuple(
+        x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs
+    )
 
 
 def _with_tensors(args: Sequence[Any], tensors: Sequence[Tensor | None]) -> list[Any]:

@@ -71,13 +71,16 @@ def _sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, aligned: 
     strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     flat = input.flatten(2)
 
-    def corner(*taps: tuple[Tensor, Tensor]) -> Tensor:
+    def corner(*taps: tuple[Tensor, Tensor]) -> tuple[Tensor, Any]:
         place: Any = sum(pixel * stride for (pixel, _), stride in zip(taps, strides, strict=True))
         values = flat.gather(2, place.expand(batch, channels, -1))
-        return values * math.prod(weight for _, weight in taps)
+        return values, math.prod(weight for _, weight in taps)
 
     corners = itertools.starmap(corner, itertools.product(*axes))
-    return sum(corners, next(corners)).view(batch, channels, *grid.shape[1:-1])
+    total = backlit.mul(*next(corners))
+    for values, weight in corners:
+        total = total.addcmul(values, weight)
+    return total.view(batch, channels, *grid.shape[1:-1])
 
 
 def grid_sample(

@@ -124,7 +124,8 @@ class ModuleList(_ModuleSequence):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
 
     def __getitem__(self, idx: int | slice) -> Any:
         if isinstance(idx, slice):
@@ -150,16 +151,16 @@ class _Dictionary(Module):
     __getitem__: Any
     __setitem__: Any
     __delitem__: Any
-    keys: Any
+    _keys: Any  # not `keys()`, which a subclass may have changed
 
     def __len__(self) -> int:
-        return len(self.keys())
+        return len(self._keys)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
+        return iter(self._keys)
 
     def __contains__(self, key: str) -> bool:
-        return key in self.keys()
+        return key in self._keys
 
     def pop(self, key: str) -> Any:
         """Remove and return the item of this name."""
@@ -178,7 +179,12 @@ class ModuleDict(_Dictionary):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
+
+    @property
+    def _keys(self) -> Any:
+        return self._modules
 
     def __getitem__(self, key: str) -> Any:
         return self._modules[key]
@@ -227,7 +233,8 @@ class ParameterList(Module):
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
         self._size = 0
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
 
     def __len__(self) -> int:
         return self._size
@@ -272,7 +279,8 @@ class ParameterDict(_Dictionary):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self._keys: dict[str, None] = {}
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def __getitem__(self, key: str) -> Any:
         return getattr(self, key)
