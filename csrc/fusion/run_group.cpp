@@ -1,6 +1,7 @@
 // Runs a group: on the host a block at a time, and on a device as one kernel.
 #include "fusion/group.h"
 #include "fusion/launch.h"
+#include "kernels/crew.h"
 #include "kernels/long_sum.h"
 #include "kernels/reduce.h"
 #include "kernels/scratch.h"
@@ -113,8 +114,8 @@ void Group::run() const {
   if (device) return run_on_device(*this);
   const int64_t block_total = (numel + kBlockElements - 1) / kBlockElements;
   const Totals totals(*this, block_total);
-  parallel_for(block_total, 16,
-               [&](int64_t begin, int64_t end) { run_blocks(*this, totals, begin, end); });
+  parallel_shared(block_total, 16,
+                  [&](int64_t begin, int64_t end) { run_blocks(*this, totals, begin, end); });
   for (size_t at = 0; at < steps.size(); ++at)
     if (totals.includes(at) && blocks[at][0] < 0) totals.finish(at);
 }

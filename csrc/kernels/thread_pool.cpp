@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <exception>
@@ -16,31 +15,20 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/crew.h"
 #include "kernels/platform.h"
+#include "kernels/spin.h"
 
 namespace backlit {
 namespace {
 
-using namespace std::chrono_literals;
-
-// Waking a sleeper costs tens of microseconds, so a thread stays awake across the usual gap
-// between two operators. For most of that time it yields to anything else that wants the core.
-constexpr auto spin_time = 20us;
-constexpr auto awake_time = 500us;
 constexpr int most_threads = 1024;
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
 
 struct Job {
   RangeTask task;
   const void* context;
   int64_t count, ranges;
+  Crew crew;
   std::atomic<bool> failed{false};
   std::exception_ptr error{};
 
@@ -54,6 +42,11 @@ struct Job {
     } catch (...) {
       if (!failed.exchange(true)) error = std::current_exception();
     }
+  }
+
+  void run_in_crew(int64_t range) noexcept {
+    const Crew::Member member(crew, range);
+    run(range);
   }
 };
 
@@ -78,7 +71,8 @@ class alignas(128) Worker {
     while (true) {
       await(State::offered);
       if (!claim(State::running)) continue;
-      job_->run(range_);
+      job_->run_in_crew(range_);
+      job_->crew.help();
       announce(State::idle);
     }
   }
@@ -98,15 +92,7 @@ class alignas(128) Worker {
   }
 
   void await(State wanted) {
-    if (state_ == wanted) return;
-    const auto start = std::chrono::steady_clock::now();
-    for (auto now = start; now - start < awake_time; now = std::chrono::steady_clock::now()) {
-      if (now - start > spin_time) std::this_thread::yield();
-      for (int i = 0; i < 32; ++i) {
-        if (state_ == wanted) return;
-        relax();
-      }
-    }
+    if (spin_until([&] { return state_ == wanted; })) return;
     std::unique_lock lock(mutex_);
     ++sleepers_;
     changed_.wait(lock, [&] { return state_ == wanted; });
@@ -124,6 +110,7 @@ class alignas(128) Worker {
 struct Pool {
   std::atomic<bool> in_use{false};
   std::vector<std::unique_ptr<Worker>> workers;
+  Board boards[most_threads];
 
   // Returns how many of the wanted workers exist. The system may refuse to start more.
   int64_t hire(int64_t wanted) noexcept {
@@ -141,10 +128,11 @@ struct Pool {
   void run(Job& job) noexcept {
     const int64_t helpers = hire(job.ranges - 1);
     for (int64_t i = 0; i < helpers; ++i) workers[i]->offer(job);
-    job.run(0);
+    job.run_in_crew(0);
     for (int64_t i = 0; i < job.ranges - 1; ++i) {
-      if (i >= helpers || workers[i]->take_back()) job.run(i + 1);
+      if (i >= helpers || workers[i]->take_back()) job.run_in_crew(i + 1);
     }
+    job.crew.help();
     for (int64_t i = 0; i < helpers; ++i) workers[i]->finish();
   }
 };
@@ -176,7 +164,7 @@ void set_thread_count(int count) { chosen_count = std::clamp(count, 1, most_thre
 void run_in_parallel(int64_t count, int64_t grain, RangeTask task, const void* context) {
   const int64_t ranges = std::min<int64_t>(count / std::max<int64_t>(grain, 1), thread_count());
   if (ranges <= 1) return task(context, 0, count);
-  Job job{task, context, count, ranges};
+  Job job{task, context, count, ranges, {pool->boards, ranges}};
   if (pool->in_use.exchange(true, std::memory_order_acquire)) {
     for (int64_t range = 0; range < ranges; ++range) job.run(range);
   } else {

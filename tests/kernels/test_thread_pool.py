@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import backlit
+from backlit.nn import functional
 
 
 def output_of(program, **variables):
@@ -49,3 +50,26 @@ def test_results_repeat_when_callers_compete_for_the_pool(threads):
     with ThreadPoolExecutor(4) as callers:
         sums = set(callers.map(lambda _: values.sum().item(), range(200)))
     assert sums == {values.sum().item()}
+
+
+def test_results_do_not_depend_on_which_thread_takes_shared_work(threads):
+    backlit.manual_seed(0)
+    a, b = backlit.randn(301, 600), backlit.randn(600, 290)
+    images, filters = backlit.randn(9, 16, 20, 20), backlit.randn(40, 16, 3, 3)
+    heads = backlit.randn(3, 5, 70, 16)
+
+    def results(_):
+        leaves = [each.clone().requires_grad_() for each in (a, b, images, filters, heads)]
+        left, right, pixels, weights, query = leaves
+        outs = [
+            (left @ right).tanh(),
+            functional.max_pool2d(functional.conv2d(pixels, weights), 2),
+            functional.scaled_dot_product_attention(query, query, query, is_causal=True),
+        ]
+        return [*outs, *backlit.autograd.grad(outs, leaves, outs)]
+
+    wanted = results(None)
+    # A caller that finds the pool in use does all its work alone.
+    with ThreadPoolExecutor(2) as callers:
+        for got in [*map(results, range(5)), *callers.map(results, range(6))]:
+            assert all(map(backlit.equal, got, wanted))

@@ -6,8 +6,8 @@
 
 #include <cstring>
 
+#include "kernels/crew.h"
 #include "kernels/scratch.h"
-#include "kernels/thread_pool.h"
 #include "kernels/vector/exponential.h"
 #include "kernels/vector/product_tiles.h"
 
@@ -252,7 +252,7 @@ template <class T>
 void attend(const Attention<T>& of) {
   const int64_t blocks = divide_up(of.queries, block_queries<T>);
   const int64_t grain = divide_up(work_per_thread, block_queries<T> * of.keys * of.features + 1);
-  parallel_for(of.batch * of.heads * blocks, grain, [&](int64_t begin, int64_t end) {
+  parallel_shared(of.batch * of.heads * blocks, grain, [&](int64_t begin, int64_t end) {
     Scorer<T> scorer{of};
     for (int64_t i = begin; i < end; ++i) {
       // Early and late blocks alternate, since under a causal mask the late ones cost more.
@@ -266,7 +266,7 @@ void attend(const Attention<T>& of) {
 template <class T>
 void attend_backward(const Attention<T>& of, const AttentionGrads<T>& grads) {
   const int64_t grain = divide_up(work_per_thread, of.queries * of.keys * of.features + 1);
-  parallel_for(of.batch * of.key_heads, grain, [&](int64_t begin, int64_t end) {
+  parallel_shared(of.batch * of.key_heads, grain, [&](int64_t begin, int64_t end) {
     const int64_t served = of.heads / of.key_heads,
                   size = of.keys * (of.features + of.value_features);
     Scorer<T> scorer{of, &grads};

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "kernels/crew.h"
 #include "kernels/scratch.h"
 #include "kernels/thread_pool.h"
 #include "kernels/vector/norm_passes.h"
@@ -13,7 +14,7 @@ namespace {
 template <class T, class Visit>
 void for_each_channel(const Normalization<T>& of, const Visit& visit) {
   const int64_t grain = divide_up(elements_per_thread, of.outer * of.inner + 1);
-  parallel_for(of.channels, grain, [&](int64_t begin, int64_t end) {
+  parallel_shared(of.channels, grain, [&](int64_t begin, int64_t end) {
     for (int64_t c = begin; c < end; ++c) {
       visit(Runs<T>{c * of.inner, of.outer, of.channels * of.inner, of.inner, c});
     }

@@ -7,11 +7,16 @@
 #include <cstring>
 #include <numeric>
 
+#include "kernels/crew.h"
 #include "kernels/vector/patches.h"
 #include "kernels/vector/winograd.h"
 
 namespace backlit::BACKLIT_LEVEL {
 namespace {
+
+// A strip of patches, block_depth long, stays in the first-level cache and a block of filters in
+// the second.
+constexpr int64_t block_depth = 256, block_bytes = 192 << 10;
 
 // A box's patch and sums must stay in cache, so a depthwise layer can afford larger ones.
 constexpr int64_t box_pixels(int64_t channels, int64_t filters) {
@@ -110,37 +115,38 @@ void correlate(const Convolution& how, const Volume<const T>& images,
           ? 1
           : round_up(even_step(share, block_bytes / sizeof(T) / block_depth, 1), tile_columns<T>);
   const int64_t blocks = divide_up(n, width);
-  parallel_for(boxes * blocks, grain_for(cut.pixels * k * width), [&](int64_t begin, int64_t end) {
-    const Patch<T> patch(channels * cut.plane);
-    Scratch<T> sums(slides ? cut.plane + slide_width<T> : cut.pixels * width);
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t group = i / blocks / cut.count, column = i % blocks * width;
-      const int64_t columns = smaller(width, n - column), first_filter = group * n + column;
-      const Box box = cut.box(i / blocks % cut.count);
-      if (i == begin || column == 0)
-        fill_patch<T>(cut, box, images, group * channels, channels, patch);
-      const Panels<T> panels =
-          Panels<T>{packed + group * packed_size<T>(k, n), tile_columns<T>, k * tile_columns<T>}
-              .from(0, column);
-      if (slides) {
-        slide<T>(patch, cut.pixel_offsets[box.pixels - 1] + 1, cut.tap_offsets, k,
-                 panels.data + column % tile_columns<T>, bias ? bias[first_filter] : 0, sums);
-        for_each_plane(
-            cut, box, out, first_filter, +sums,
-            [](int64_t m, int64_t n, auto to, auto from) { copy_matrix<T>(m, n, from, to); });
-        continue;
-      }
-      Destination<T> to{sums, width, bias ? bias + first_filter : nullptr};
-      for (int64_t j = 0; j == 0 || j < k; j += larger(depth, 1), to = to.continued()) {
-        multiply_tiles(box.pixels, columns, smaller(depth, k - j),
-                       Gathered<T>{patch, cut.pixel_offsets, cut.tap_offsets + j},
-                       panels.from(j, 0), to);
-      }
-      for_each_run(box, out, first_filter, [&](int64_t first, int64_t count, Matrix<T> to) {
-        copy_matrix<T>(count, columns, {sums + first * width, width}, to);
+  parallel_shared(
+      boxes * blocks, grain_for(cut.pixels * k * width), [&](int64_t begin, int64_t end) {
+        const Patch<T> patch(channels * cut.plane);
+        Scratch<T> sums(slides ? cut.plane + slide_width<T> : cut.pixels * width);
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t group = i / blocks / cut.count, column = i % blocks * width;
+          const int64_t columns = smaller(width, n - column), first_filter = group * n + column;
+          const Box box = cut.box(i / blocks % cut.count);
+          if (i == begin || column == 0)
+            fill_patch<T>(cut, box, images, group * channels, channels, patch);
+          const Panels<T> panels =
+              Panels<T>{packed + group * packed_size<T>(k, n), tile_columns<T>, k * tile_columns<T>}
+                  .from(0, column);
+          if (slides) {
+            slide<T>(patch, cut.pixel_offsets[box.pixels - 1] + 1, cut.tap_offsets, k,
+                     panels.data + column % tile_columns<T>, bias ? bias[first_filter] : 0, sums);
+            for_each_plane(
+                cut, box, out, first_filter, +sums,
+                [](int64_t m, int64_t n, auto to, auto from) { copy_matrix<T>(m, n, from, to); });
+            continue;
+          }
+          Destination<T> to{sums, width, bias ? bias + first_filter : nullptr};
+          for (int64_t j = 0; j == 0 || j < k; j += larger(depth, 1), to = to.continued()) {
+            multiply_tiles(box.pixels, columns, smaller(depth, k - j),
+                           Gathered<T>{patch, cut.pixel_offsets, cut.tap_offsets + j},
+                           panels.from(j, 0), to);
+          }
+          for_each_run(box, out, first_filter, [&](int64_t first, int64_t count, Matrix<T> to) {
+            copy_matrix<T>(count, columns, {sums + first * width, width}, to);
+          });
+        }
       });
-    }
-  });
 }
 
 // Adds one box's share to the gradient (k taps x `columns` filters) of a block of filters.

@@ -1,8 +1,11 @@
 // Plans a matrix product: which way round, in what blocks, and on how many threads.
 #include "kernels/matmul.h"
 
+#include <bit>
+#include <cstring>
 #include <numeric>
 
+#include "kernels/crew.h"
 #include "kernels/scratch.h"
 #include "kernels/thread_pool.h"
 #include "kernels/vector/product_tiles.h"
@@ -13,11 +16,15 @@ namespace {
 
 // An operand that spans no more than this is read where it lies.
 constexpr int64_t cached_bytes = 32 << 10;
+// A strip of a, this long, stays in the first-level cache and a packed block of b in the second.
+template <class T>
+constexpr int64_t most_depth = 2048 / sizeof(T);
+constexpr int64_t packed_bytes = 256 << 10;
 // Vector multiply-adds that make it worth waking a thread.
 constexpr int64_t work_per_thread = 16384;
-// The rows of a column-major a that are packed together: whole strips and whole vectors.
+// The rows of a column-major a that are packed together: whole strips and whole cache lines.
 template <class T>
-constexpr int64_t group_rows = std::lcm(4 * tile_rows, lanes<T>);
+constexpr int64_t group_rows = std::lcm(tile_rows, line_length<T>);
 // With this few rows, b is read too few times to repay packing it.
 constexpr int64_t few_rows = 3;
 
@@ -108,29 +115,37 @@ void multiply_by_dots(const Product<T>& p) {
   }
 }
 
-// Copies a column-major `a` a few vectors of each column at a time, so that they lie together.
+// Copies a column-major `a` a few cache lines of each column at a time, each strip by itself.
 template <class T>
 void multiply_packing_left(int64_t m, int64_t n, int64_t k, Matrix<const T> a, Panels<T> b,
-                           Destination<T> to) {
-  constexpr int64_t height = group_rows<T>;
-  Scratch<T> buffer(height * k);
+                           const Destination<T>& to) {
+  constexpr int64_t height = group_rows<T>, strips = height / tile_rows;
+  // A strip is copied in a round number of elements; the next column overwrites the excess.
+  constexpr int64_t rounded = std::bit_ceil<unsigned>(tile_rows);
+  constexpr int64_t gap = tile_rows * most_depth<T> + line_length<T>;
+  Scratch<T> buffer(strips * gap);
   T* const group = buffer;
   for (int64_t row = 0; row < m; row += height) {
     const int64_t rows = smaller(height, m - row);
     if (rows < height) {
-      copy_matrix<T>(rows, k, a.from(row, 0), {group, 1, height});
-    } else {
-      for (int64_t j = 0; j < k; ++j) {
-        const T* source = &a(row, j);
-        for (int i = 0; i < height; i += line_length<T>) {
-          __builtin_prefetch(source + 8 * a.column_stride + i);
-        }
-        for (int i = 0; i < height; i += lanes<T>) store(group + j * height + i, load(source + i));
+      copy_matrix<T>(rows, k, a.from(row, 0), {group, 1, rows});
+      return multiply_tiles<T>(rows, n, k, {group, 1, rows}, b, to.from_row(row));
+    }
+    for (int64_t j = 0; j < k; ++j) {
+      const T* source = &a(row, j);
+      for (int i = 0; i < height; i += line_length<T>) {
+        __builtin_prefetch(source + 8 * a.column_stride + i);
+      }
+#pragma GCC unroll 8
+      for (int s = 0; s < strips; ++s) {
+        std::memcpy(group + s * gap + j * tile_rows, source + s * tile_rows,
+                    (s + 1 < strips ? rounded : tile_rows) * sizeof(T));
       }
     }
-    multiply_tiles<T>(rows, n, k, {group, 1, height}, b, to);
-    to.out += height * to.out_stride;
-    if (to.addend) to.addend += height * to.addend_stride;
+    for (int s = 0; s < strips; ++s) {
+      multiply_tiles<T>(tile_rows, n, k, {group + s * gap, 1, tile_rows}, b,
+                        to.from_row(row + s * tile_rows));
+    }
   }
 }
 
@@ -145,8 +160,8 @@ void multiply_by_blocks(const Product<T>& p) {
   const bool pack_a = p.a.row_stride == 1 && p.m > 1 && !is_cached(p.k, p.a.column_stride);
   // A large b that is read in place streams in along a few rows at a time.
   const bool streams = b_in_place && !b_is_cached && p.n > 4 * tile_columns<T>;
-  const int64_t depth = even_step(p.k, streams ? 8 : block_depth, 8);
-  const int64_t width = even_step(p.n, block_bytes / sizeof(T) / depth, tile_columns<T>);
+  const int64_t depth = even_step(p.k, streams ? 8 : most_depth<T>, 8);
+  const int64_t width = even_step(p.n, packed_bytes / sizeof(T) / depth, tile_columns<T>);
 
   for (int64_t column = 0, n; column < p.n; column += n) {
     n = smaller(width, p.n - column);
@@ -160,8 +175,12 @@ void multiply_by_blocks(const Product<T>& p) {
       const Matrix<const T> a = p.a.from(0, j), b = p.b.from(j, column);
       const Panels<T> panels =
           in_place ? Panels<T>{b.data, b.row_stride, tile_columns<T>} : pack<T>(k, n, b, buffer);
-      pack_a ? multiply_packing_left(p.m, n, k, a, panels, to)
-             : multiply_tiles(p.m, n, k, a, panels, to);
+      const int64_t unit = pack_a ? group_rows<T> : 2 * tile_rows, units = larger(1, p.m / unit);
+      share_work(units, [&](int64_t begin, int64_t end) {
+        const int64_t row = begin * unit, m = (end == units ? p.m : end * unit) - row;
+        pack_a ? multiply_packing_left(m, n, k, a.from(row, 0), panels, to.from_row(row))
+               : multiply_tiles(m, n, k, a.from(row, 0), panels, to.from_row(row));
+      });
       to = to.continued();
     }
   }

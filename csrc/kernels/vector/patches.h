@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "kernels/convolution.h"
+#include "kernels/crew.h"
 #include "kernels/scratch.h"
 #include "kernels/thread_pool.h"
 #include "kernels/vector/product_tiles.h"
@@ -184,7 +185,7 @@ void sum_filter_blocks(const Cutting& cut, int64_t groups, const Volume<T>& filt
   const int64_t slices = smaller(wanted, divide_up(cut.count, grain_for(box_work)));
   Scratch<T> other_slices((slices - 1) * total);
   const int64_t grain = grain_for(box_work * cut.count / slices);
-  parallel_for(slices * blocks, grain, [&](int64_t begin, int64_t end) {
+  parallel_shared(slices * blocks, grain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t slice = i / blocks, group = i % blocks / (down * across);
       const int64_t channel = i / across % down * height, column = i % across * width;

@@ -3,8 +3,8 @@
 
 #include <cstring>
 
+#include "kernels/crew.h"
 #include "kernels/scratch.h"
-#include "kernels/thread_pool.h"
 #include "kernels/vector/product_tiles.h"
 
 namespace backlit::BACKLIT_LEVEL {
@@ -21,7 +21,7 @@ void for_each_channel_group(const Pooling& how, Matrix<const T> source, int64_t 
                             const Visit& visit) {
   const int64_t groups = divide_up(how.channels, lanes<T>);
   const int64_t grain = divide_up(pixels_per_thread, pixels + 1);
-  parallel_for(how.batch * groups, grain, [&](int64_t begin, int64_t end) {
+  parallel_shared(how.batch * groups, grain, [&](int64_t begin, int64_t end) {
     Scratch<T> vectors(pixels * lanes<T>);
     if (how.channels % lanes<T>) std::memset(vectors, 0, pixels * sizeof(Vec<T>));
     for (int64_t i = begin; i < end; ++i) {

@@ -109,7 +109,7 @@ void multiply_strips(int64_t m, int64_t n, int64_t k, const Left& a, Panels<T> b
     rows = left <= tile_rows ? left : left < 2 * tile_rows ? (left + 1) / 2 : tile_rows;
     const auto full = tile_of_size<T, Left>(rows, tile_vectors, sizes);
     const T* panel = b.data;
-    int64_t fetched = left > tile_rows && k >= 4 * line_length<T> ? 0 : k;
+    int64_t fetched = k >= 4 * line_length<T> ? 0 : k;
     for (int64_t column = 0; column < whole; column += tile_columns<T>, panel += b.panel_stride) {
       for (int i = 0; i < 2 && fetched < k; ++i, fetched += line_length<T>) {
         prefetch_strip(a, row + rows, fetched);

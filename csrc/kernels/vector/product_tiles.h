@@ -19,10 +19,6 @@ inline constexpr int64_t tile_columns = tile_vectors * lanes<T>;
 template <class T>
 inline constexpr int64_t line_length = 64 / sizeof(T);
 
-// A strip of a, block_depth long, stays in the first-level cache and a block of b in the second.
-inline constexpr int64_t block_depth = 256;
-inline constexpr int64_t block_bytes = 192 << 10;
-
 constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 constexpr int64_t larger(int64_t a, int64_t b) { return a < b ? b : a; }
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -64,6 +60,10 @@ struct Destination {
   int64_t addend_stride = 0;
   T alpha = 1, beta = 1;
 
+  Destination from_row(int64_t row) const {
+    return {out + row * out_stride, out_stride, addend ? addend + row * addend_stride : nullptr,
+            addend_stride,          alpha,      beta};
+  }
   // For the next stretch of k, which adds to what is there.
   Destination continued() const { return {out, out_stride, out, out_stride, alpha, 1}; }
 };

@@ -7,6 +7,7 @@
 
 #include <atomic>
 
+#include "kernels/crew.h"
 #include "kernels/vector/patches.h"
 
 namespace backlit::BACKLIT_LEVEL {
@@ -171,7 +172,9 @@ bool correlate_by_winograd(const Convolution& how, const Volume<const float>& im
   transform_filters(filters, weights);
   const int64_t step = larger(32, width), blocks = divide_up(n, step);
   std::atomic<bool> is_finite = true;
-  parallel_for(cut.count * blocks, 1, [&](int64_t begin, int64_t end) {
+  // A box's blocks share its transformed input, so they stay together if there are boxes enough.
+  const int64_t grain = cut.count >= 2 * thread_count() ? blocks : 1;
+  parallel_shared(cut.count * blocks, grain, [&](int64_t begin, int64_t end) {
     const Points inputs(cut.pixels, channels), sums(cut.pixels, step);
     Scratch<float> result((4 * cut.pixels + 1) * step);
     for (int64_t i = begin; i < end; ++i) {
