@@ -72,7 +72,10 @@ class Job:
         self.MPI.COMM_WORLD.Abort(status)
 
     def _leave(self) -> None:
-        if os.getpid() != self._pid or self.MPI.Is_finalized():
+        if os.getpid() != self._pid:
+            return
+        if self.MPI.Is_finalized():
+            _seats.leave_seat()
             return
         # `multiprocessing` gets here while its target's exception is in flight, and reports it.
         error = sys.exception()
@@ -88,6 +91,7 @@ class Job:
             time.sleep(0.002)
         if self._owns_mpi:
             self.MPI.Finalize()
+        _seats.leave_seat()
 
     def _hear_farewells(self) -> None:
         status = self.MPI.Status()

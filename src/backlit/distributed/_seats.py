@@ -1,8 +1,9 @@
 """Makes one MPI job of processes that `multiprocessing` started, and `mpiexec` did not.
 
 Rank 0 has `mpiexec` run this file once for each rank. Each such *seat* lends a rank the variables
-by which MPI finds its launcher, and lives as long as that rank. If a rank dies, `mpiexec` kills the
-seats, which tells the other ranks. A seat imports only the standard library.
+by which MPI finds its launcher, and lives as long as that rank. If a rank dies, its seat does too,
+and `mpiexec` kills the other seats, which tells their ranks. A seat imports only the standard
+library.
 """
 
 from __future__ import annotations
@@ -23,9 +24,12 @@ _LENT_PREFIXES = ("PMI_", "MPI_", "MPIR_", "HYDRA_")
 # Time for the parent process to see which rank failed first, and to stop the others itself.
 _GRACE_SECONDS = 5
 
+_lifeline: socket.socket | None = None
+
 
 def take_seat(mpiexec: str, meeting: str, rank: int, size: int, timeout: float) -> None:
     """Become one of the `size` processes of this family that name the same `meeting`."""
+    global _lifeline
     secret = bytes(multiprocessing.current_process().authkey) + meeting.encode()
     prefix = os.path.join(
         tempfile.gettempdir(), f"backlit-{hashlib.sha256(secret).hexdigest()[:20]}"
@@ -52,6 +56,14 @@ def take_seat(mpiexec: str, meeting: str, rank: int, size: int, timeout: float) 
     lifeline.settimeout(None)
     os.environ.update(json.loads(lifeline.makefile().readline()))
     threading.Thread(target=_end_with_seat, args=(lifeline, rank), daemon=True).start()
+    _lifeline = lifeline
+
+
+def leave_seat() -> None:
+    """Tell this rank's seat, if it has one, that the rank is ending in good order."""
+    if _lifeline:
+        with contextlib.suppress(OSError):
+            _lifeline.sendall(b".")
 
 
 def _end_with_seat(lifeline: socket.socket, rank: int) -> None:
@@ -77,7 +89,11 @@ def _lend_seat(prefix: str, timeout: float) -> None:
             name: value for name, value in os.environ.items() if name.startswith(_LENT_PREFIXES)
         }
         lifeline.sendall(json.dumps(lent).encode() + b"\n")
-        lifeline.recv(1)
+        with contextlib.suppress(OSError):
+            if lifeline.makefile("rb").read():
+                return
+        # `mpiexec` can miss a rank's broken connection if its seat then ends normally.
+        os.kill(os.getpid(), 9)
 
 
 if __name__ == "__main__":
