@@ -104,7 +104,7 @@ def __getattr__(name: str) -> _Any:
 
         if function := along_lists(name):
             return globals().setdefault(name, function)
-    if not name.startswith("__"):
+    if not name.startswith("__") or name == "__config__":
         try:
             return _importlib.import_module(f"{__name__}.{name}")
         except ModuleNotFoundError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from abc import ABCMeta
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
@@ -30,6 +31,8 @@ MODULES = _by_feature(
         "model parallelism or sharding": "distributed.checkpoint distributed.device_mesh "
         "distributed.fsdp distributed.optim distributed.pipelining distributed.rpc "
         "distributed.tensor",
+        "communication hooks": "distributed.algorithms",
+        "futures": "futures",
         "timing tools; use timeit": "utils.benchmark",
         "Sobol sequences; use scipy.stats.qmc": "quasirandom",
         "windows beyond hann_window and its kind": "signal",
@@ -85,14 +88,17 @@ _HARMLESS: dict[str, Any] = {
 }
 
 
-class _Missing(type):
-    """The class of stand-ins, which can be imported, subclassed and named in `isinstance`."""
+class _Missing(ABCMeta):
+    """The class of stand-ins, which can be imported, subclassed and named as types."""
 
     _message: str
     _feature: str
 
     def __call__(cls, *args: Any, **keywords: Any) -> NoReturn:
         raise NotImplementedError(cls._message)
+
+    def __getitem__(cls, parameters: Any) -> Any:
+        return cls
 
     def __getattr__(cls, name: str) -> Any:
         return member(cls.__qualname__, name, cls._feature)

@@ -194,7 +194,7 @@ def test_validation_can_be_skipped():
 
 
 def test_what_is_missing_says_so():
-    with pytest.raises(AttributeError, match=r"does not implement.*Wishart"):
-        D.Wishart  # noqa: B018
+    with pytest.raises(NotImplementedError, match="Wishart is not available"):
+        D.Wishart(3)
     with pytest.raises(NotImplementedError, match=r"Cauchy.*Normal"):
         D.kl_divergence(D.Cauchy(0, 1), D.Normal(0, 1))

@@ -1,5 +1,6 @@
 """What backlit leaves out can be imported, and says so where it is used."""
 
+import abc
 import importlib
 
 import pytest
@@ -51,3 +52,11 @@ def test_scripted_code_runs_as_python():
     module = Doubler()
     assert backlit.jit.script(module) is module
     assert module(backlit.ones(1)).item() == 2
+
+
+def test_a_stand_in_serves_as_a_base_and_in_annotations():
+    class Prior(backlit.distributions.LKJCholesky, abc.ABC):
+        pending: backlit.futures.Future[int]
+
+    with pytest.raises(NotImplementedError, match="LKJCholesky"):
+        Prior()

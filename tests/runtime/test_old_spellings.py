@@ -53,3 +53,13 @@ def test_the_helpers_of_reversible_layers():
 
 def test_the_size_of_a_storage_counts_its_bytes():
     assert 4000 < sys.getsizeof(backlit.ones(1000).untyped_storage()) < 4200
+
+
+def test_the_build_describes_itself():
+    assert backlit.version.__version__ in backlit.__config__.show()
+    assert str(backlit.get_num_threads()) in backlit.__config__.parallel_info()
+
+
+def test_the_class_of_reduction_names():
+    kinds = backlit.distributed.ReduceOp
+    assert isinstance(kinds.SUM, kinds.RedOpType)

@@ -21,6 +21,9 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # In PyTorch, the class of the members.
+
+
 # MPI moves data only inside its own calls, so an operation whose handle is dropped still needs
 # polling, and its buffers. The keys are in the order of starting.
 _running: dict[Work, None] = {}

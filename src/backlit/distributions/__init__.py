@@ -1,7 +1,8 @@
 """Probability distributions: sampling, densities, reparameterised gradients and divergences."""
 
-from typing import NoReturn
+from typing import Any
 
+from backlit._left_out import stand_in
 from backlit.distributions.bernoulli import Bernoulli
 from backlit.distributions.beta import Beta
 from backlit.distributions.binomial import Binomial
@@ -141,7 +142,7 @@ _NOT_BUILT = {
 }
 
 
-def __getattr__(name: str) -> NoReturn:
+def __getattr__(name: str) -> Any:
     if name in _NOT_BUILT:
-        raise AttributeError(f"backlit does not implement PyTorch's distributions.{name}")
+        return stand_in(f"distributions.{name}", "such distribution or transform")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,6 +21,7 @@ def script(obj: T) -> T:
 
 
 export = unused = script_if_tracing = script_method = interface = script
+_overload = _overload_method = script
 
 
 def ignore(drop: Any = False) -> Callable[..., Any]:

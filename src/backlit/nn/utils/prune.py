@@ -142,7 +142,7 @@ class _ByAmount(BasePruningMethod):
     def __init__(self, amount: float) -> None:
         if not isinstance(amount, Real):
             raise TypeError(f"amount must be an int or a float, not {amount!r}")
-        if amount < 0 or (amount > 1 and not isinstance(amount, Integral)):
+        if float(amount) < 0 or (float(amount) > 1 and not isinstance(amount, Integral)):
             raise ValueError(f"amount={amount} should be a float from 0 to 1, or a count")
         self.amount: Any = amount
 
