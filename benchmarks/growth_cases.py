@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import runpy
+import tempfile
 from functools import partial
 
 import backlit
@@ -84,6 +86,16 @@ def sliced(n):
     return sum(x[i : i + 2, 1].sum() + x[[i]].sum() for i in range(n)), x
 
 
+def scripted(n):
+    """Each step has a line and a variable of its own."""
+    steps = "".join(f"y{i + 1} = y{i} * 1.0001\n" for i in range(n))
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+        script.write(steps)
+        script.flush()
+        made = runpy.run_path(script.name, {"y0": leaves(1)[0]})
+    return made[f"y{n}"].sum(), made["y0"]
+
+
 def train(graph, n):
     graph(n)[0].backward()
 
@@ -138,7 +150,7 @@ QUESTIONS = {
     "draw": lambda output, _: backlit.draw(output).html(),
     "draw unfolded": lambda output, _: backlit.draw(output, max_boxes=10**9).html(),
 }
-for graph in deep, wide, fanned, branching, reads, writes, iterated:
+for graph in deep, wide, fanned, branching, reads, writes, iterated, scripted:
     for name, question in QUESTIONS.items():
         case(f"{name}: {graph.__name__}", 500)(partial(ask, question, graph))
     case(f"watch: {graph.__name__}", 2000)(
@@ -242,6 +254,15 @@ for mode in "default", "replay":
         ("reads", 5000, lambda n: lambda x: train(reads, n), (4,)),
     ]:
         case(f"compile {mode}: {name}", size)(partial(compiled, mode, function_of, shape))
+
+
+def many_arguments(mode, n):
+    step, inputs = backlit.compile(sum, mode=mode), [backlit.randn(4) for _ in range(n)]
+    return lambda: [step(inputs) for _ in range(4)]
+
+
+for mode in "default", "replay":
+    case(f"compile {mode}: many arguments", 2000)(partial(many_arguments, mode))
 
 
 def saved(zipped, contents):
