@@ -207,6 +207,11 @@ REASONS = (
 )
 
 
+# Each code object and its instructions' positions, by id: hashing code takes as long as reading it.
+_positions: dict[int, tuple[Any, list[tuple[Any, ...]]]] = {}
+_MOST_POSITIONED = 1024
+
+
 class Origin(NamedTuple):
     """Where in the user's program something happened. `code` is None if no frame was theirs."""
 
@@ -234,8 +239,19 @@ class Origin(NamedTuple):
     @property
     def line(self) -> int | None:
         """The number of the line."""
-        lines = self.code.co_lines() if self.code else ()
-        return next((line for start, end, line in lines if start <= self.offset < end), None)
+        return self.position[0]
+
+    @property
+    def position(self) -> tuple[Any, ...]:
+        """The instruction's first and last line and its first and last column, where known."""
+        if self.code is None or self.offset < 0:
+            return (None,) * 4
+        known = _positions.get(id(self.code))
+        if known is None:
+            if len(_positions) >= _MOST_POSITIONED:
+                _positions.clear()
+            known = _positions[id(self.code)] = self.code, list(self.code.co_positions())
+        return known[1][self.offset // 2]
 
 
 class SavedValue(NamedTuple):

@@ -32,7 +32,7 @@ class Labels:
     def __init__(self, graph: Graph | None = None) -> None:
         self.variables = list(names.reachable())
         self._live: dict[Any, list[str]] = {}
-        self._made: dict[tuple[Any, int], str | None] = {}
+        self._made: dict[tuple[int, int], tuple[str | None, Any]] = {}
         for name, value in self.variables:
             self._live.setdefault(id(value), []).append(name)
             if isinstance(value, Tensor) and value.grad_fn:
@@ -46,9 +46,10 @@ class Labels:
         }
 
     def _made_name(self, origin: Origin) -> str | None:
-        if origin[:2] not in self._made:
-            self._made[origin[:2]] = names.made_name(origin)
-        return self._made[origin[:2]]
+        key = id(origin.code), origin.offset  # Hashing code takes time in its length.
+        if key not in self._made:
+            self._made[key] = names.made_name(origin), origin.code
+        return self._made[key][0]
 
     def _best(self, key: Any, origin: Origin) -> str | None:
         live, made = self._live.get(key, []), self._made_name(origin)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 import warnings
 from functools import lru_cache
-from itertools import islice
 from types import FrameType
 from typing import Any
 
 from .._operators.user_source import line_text as line_text
-from .._operators.user_source import source_lines
+from .._operators.user_source import source_text
 from .._types import Origin
 
 NOWHERE = Origin(None, 0, None, None, 0)
@@ -39,24 +38,18 @@ def _parse(text: str) -> dict[tuple[Any, Any], list[Any]]:
     return by_end
 
 
-@lru_cache(maxsize=4096)
-def _position(code: Any, offset: int) -> tuple[Any, ...]:
-    positions = code.co_positions() if code and offset >= 0 else ()
-    return next(islice(positions, max(offset, 0) // 2, None), (None,) * 4)
-
-
 def site(origin: Origin) -> tuple[Any, ...]:
     """Return a key that is equal for each run of one piece of code, as offsets are not."""
-    return origin.file, *_position(origin.code, origin.offset)
+    return origin.file, *origin.position
 
 
 def syntax(origin: Origin) -> Any:
     """Return the expression or statement that an origin was running, as an `ast` node."""
-    position = _position(origin.code, origin.offset)
+    position = origin.position
     if None in position:
         return None
     line, end_line, column, end_column = position
-    index = _parse("".join(source_lines(origin.code.co_filename)))
+    index = _parse(source_text(origin.file))
     # A method call that is split over lines starts at the method's name, so take the innermost
     # piece that ends with the instruction and holds its start.
     around = [
@@ -97,7 +90,7 @@ def reads(node: Any, name: str) -> bool:
 
 def library(origin: Origin) -> str:
     """Return what the user's file calls the library: `torch` or `backlit`."""
-    text = "".join(source_lines(origin.file))
+    text = source_text(origin.file)
     return "backlit" if "backlit." in text and "torch" not in text else "torch"
 
 

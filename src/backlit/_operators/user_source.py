@@ -15,12 +15,16 @@ class _Snapshot:
         self.stamp: tuple[int, int] | None = None  # The file's time and size when last seen.
 
     @cached_property
-    def lines(self) -> list[str]:
+    def text(self) -> str:
         from importlib.util import decode_source
 
         with suppress(SyntaxError, ValueError, LookupError):
-            return io.StringIO(decode_source(self.data)).readlines()
-        return []
+            return decode_source(self.data)
+        return ""
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return io.StringIO(self.text).readlines()  # `splitlines` would also split at a form feed.
 
     @cached_property
     def codes(self) -> list[CodeType]:
@@ -63,6 +67,12 @@ def source_lines(file: str | None) -> list[str]:
 
     kept = _snapshots.get(file or "")
     return kept.lines if kept else linecache.getlines(file or "")
+
+
+def source_text(file: str | None) -> str:
+    """Return those lines as one string."""
+    kept = _snapshots.get(file or "")
+    return kept.text if kept else "".join(source_lines(file))
 
 
 def line_text(file: str | None, line: int | None) -> str | None:

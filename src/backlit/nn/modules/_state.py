@@ -187,10 +187,14 @@ class Stateful(Members):
             if assign:
                 local["assign_to_params_buffers"] = True
             module._load_from_state_dict(entries, prefix, local, True, *unmatched, problems)
+            # Sorted out once, since a search for each child would be quadratic in their number.
+            by_child: dict[str, list[str]] = {}
+            for key in entries if module._modules else ():
+                by_child.setdefault(key[len(prefix) :].partition(".")[0], []).append(key)
             for name, child in module._modules.items():
                 if child is not None:
-                    path = f"{prefix}{name}."
-                    load(child, {k: v for k, v in entries.items() if k.startswith(path)}, path)
+                    path, keys = f"{prefix}{name}.", by_child.get(name.partition(".")[0], ())
+                    load(child, {k: entries[k] for k in keys if k.startswith(path)}, path)
             for hook in module._load_state_dict_post_hooks.values():
                 hook(module, unmatched)
 
