@@ -178,9 +178,11 @@ void Trace::add_callback(PyObject* function, PyObject* args, PyObject* keywords)
 // before is now gone, the call replaced some state in Python, which a replay would not do.
 void Trace::drop_short_lived_captures() {
   auto& captured = program_.captured;
+  std::unordered_set<const Buffer*> edited;
   for (size_t i = 0; i < captured.size(); ++i)
     if (captured[i].tensor->version->count != captured_versions_[i])
-      for (auto& each : captured) each.edited |= each.was.buffer == captured[i].was.buffer;
+      edited.insert(captured[i].was.buffer);
+  for (auto& each : captured) each.edited |= edited.contains(each.was.buffer);
   for (const auto& each : captured)
     if (each.edited && each.was.buffer->memory->serial >= first_serial_)
       hook("refuse_while_recording", "edit a NumPy array that it makes");

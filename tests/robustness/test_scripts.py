@@ -81,6 +81,14 @@ def test_on_standard_input(tmp_path):
     check_quotes(tmp_path, [*RUNNER, "-"], SAVED["latin-1"])
 
 
+@pytest.mark.parametrize("suffix", ["svg", "dot", "html", "txt"])
+def test_a_picture_saves_though_the_path_of_its_script_is_not_text(tmp_path, suffix):
+    made = {"x": backlit.ones(2, requires_grad=True)}
+    exec(compile("y = x * 2", "caf\udce9/train.py", "exec"), made)
+    backlit.draw(made["y"]).save(path := tmp_path / f"picture.{suffix}")
+    assert "train.py:1" in path.read_text("utf-8")
+
+
 def test_a_reloaded_module_is_quoted_as_it_now_is(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

@@ -48,7 +48,7 @@ class Picture:
             raise ValueError(
                 f"a picture saves as {', '.join(formats)}, but got {os.fspath(path)!r}"
             )
-        Path(path).write_text(formats[suffix]() + "\n", encoding="utf-8")
+        Path(path).write_text(formats[suffix]() + "\n", "utf-8", "backslashreplace")
 
 
 def draw(
