@@ -114,8 +114,9 @@ void Group::run() const {
   if (device) return run_on_device(*this);
   const int64_t block_total = (numel + kBlockElements - 1) / kBlockElements;
   const Totals totals(*this, block_total);
-  parallel_shared(block_total, 16,
-                  [&](int64_t begin, int64_t end) { run_blocks(*this, totals, begin, end); });
+  const auto run = [&](int64_t begin, int64_t end) { run_blocks(*this, totals, begin, end); };
+  // What fits in the cores' own caches is better left with the core that has it.
+  numel < (1 << 20) ? parallel_for(block_total, 16, run) : parallel_shared(block_total, 16, run);
   for (size_t at = 0; at < steps.size(); ++at)
     if (totals.includes(at) && blocks[at][0] < 0) totals.finish(at);
 }

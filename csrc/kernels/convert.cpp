@@ -59,6 +59,14 @@ void convert(const Patch& to, const Patch& from, int64_t rows, int64_t columns) 
     if (to_step == 4 && from.row_step == 4 && from_step > 4 && columns >= 4)
       row = transpose_words(to, from, rows, columns);
   }
+  if constexpr (std::is_same_v<To, From>) {
+    // A loop over two or three columns would spend its time starting and stopping.
+    if (columns <= 4 && rows - row > 8) {
+      const Patch target{to.data + row * to.row_step, to_step, to.row_step};
+      const Patch source{from.data + row * from.row_step, from_step, from.row_step};
+      return convert<To, From>(target, source, columns, rows - row);
+    }
+  }
   for (; row < rows; ++row) {
     char* target = to.data + row * to.row_step;
     const char* source = from.data + row * from.row_step;

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "kernels/crew.h"
+#include "kernels/thread_pool.h"
 
 namespace backlit {
 namespace {
@@ -96,7 +96,7 @@ void walk_tiles(const Dims& shape, std::span<const Strided> operands, int64_t ti
     }
   };
   if (walk == Walk::in_order || count == 1) return run(0, count);
-  parallel_shared(count, std::max<int64_t>(kElementsPerThread / (rows * columns), 1), run);
+  parallel_for(count, std::max<int64_t>(kElementsPerThread / (rows * columns), 1), run);
 }
 
 }  // namespace backlit

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "kernels/crew.h"
+#include "kernels/vector/one_by_one.h"
 #include "kernels/vector/patches.h"
 #include "kernels/vector/winograd.h"
 
@@ -96,6 +97,7 @@ void correlate(const Convolution& how, const Volume<const T>& images,
   for (int64_t size : out.sizes) {
     if (size == 0) return;
   }
+  if (correlate_one_by_one(how, images, filters, bias, out)) return;
   if constexpr (std::is_same_v<T, float>) {
     if (suits_winograd(how, filters.sizes, out.sizes) &&
         correlate_by_winograd(how, images, filters, bias, out)) {
@@ -272,6 +274,7 @@ void convolve_filters_grad(const Convolution& how, Volume<const T> images, Volum
     std::memset(filters_grad.data, 0, total * sizeof(T));
     return;
   }
+  if (filters_grad_one_by_one(how, images, grad, filters_grad)) return;
   // Both short cuts turn an infinity into stray NaNs, so only their finite results count.
   const Unfolding cut(how, grad.sizes, sizes);
   if constexpr (std::is_same_v<T, float>) {

@@ -161,7 +161,10 @@ void multiply_by_blocks(const Product<T>& p) {
   // A large b that is read in place streams in along a few rows at a time.
   const bool streams = b_in_place && !b_is_cached && p.n > 4 * tile_columns<T>;
   const int64_t depth = even_step(p.k, streams ? 8 : most_depth<T>, 8);
-  const int64_t width = even_step(p.n, packed_bytes / sizeof(T) / depth, tile_columns<T>);
+  // With few rows, turning b is much of the work, and goes fastest into a small block.
+  const bool is_tall = p.m >= 16 * tile_rows;
+  const int64_t bytes = is_tall || p.b.column_stride == 1 ? packed_bytes : packed_bytes / 8;
+  const int64_t width = even_step(p.n, bytes / sizeof(T) / depth, tile_columns<T>);
 
   for (int64_t column = 0, n; column < p.n; column += n) {
     n = smaller(width, p.n - column);
@@ -175,7 +178,9 @@ void multiply_by_blocks(const Product<T>& p) {
       const Matrix<const T> a = p.a.from(0, j), b = p.b.from(j, column);
       const Panels<T> panels =
           in_place ? Panels<T>{b.data, b.row_stride, tile_columns<T>} : pack<T>(k, n, b, buffer);
-      const int64_t unit = pack_a ? group_rows<T> : 2 * tile_rows, units = larger(1, p.m / unit);
+      // Fetching another thread's block repays itself only over many rows.
+      const int64_t unit = pack_a ? group_rows<T> : 2 * tile_rows;
+      const int64_t units = is_tall ? p.m / unit : 1;
       share_work(units, [&](int64_t begin, int64_t end) {
         const int64_t row = begin * unit, m = (end == units ? p.m : end * unit) - row;
         pack_a ? multiply_packing_left(m, n, k, a.from(row, 0), panels, to.from_row(row))
@@ -195,6 +200,12 @@ template <class T>
 void multiply_on_this_thread(const Product<T>& p) {
   if (suits_dots(p)) return multiply_by_dots(p);
   if (p.out.column_stride == 1 && p.addend.column_stride == 1) return multiply_by_blocks(p);
+  if (p.out.column_stride == 1 && p.addend.column_stride == 0) {
+    for (int64_t i = 0; i < p.m; ++i) std::fill_n(&p.out(i, 0), p.n, p.addend(i, 0));
+    Product<T> onto_bias = p;
+    onto_bias.addend = p.out;
+    return multiply_by_blocks(onto_bias);
+  }
   constexpr int64_t side = 192;
   Scratch<T> sums(side * side);
   for (int64_t row = 0; row < p.m; row += side) {

@@ -100,8 +100,22 @@ struct Folder {
       add_across([=](int64_t j, int64_t n, V centre) { return term(in + j, n, centre); });
   }
 
+  template <int kLength>
+  static void add_few(const In* __restrict in, T* __restrict out, int64_t rows) {
+    for (int64_t o = 0; o < rows; ++o) {
+      T total = 0;
+      for (int i = 0; i < kLength; ++i) total += in[o * kLength + i];
+      out[o] = total;
+    }
+  }
+
   [[gnu::noinline]] static void run(const In* in, const T* centres, T* out, const Lines lines) {
     if (lines.inner == 1) {
+      if constexpr (kFold == Fold::sum) {
+        // Points in a plane or in space: a vector would be mostly empty.
+        if (lines.length == 2) return add_few<2>(in, out, lines.outer);
+        if (lines.length == 3) return add_few<3>(in, out, lines.outer);
+      }
       for (int64_t o = 0; o < lines.outer; ++o, in += lines.length) {
         const V centre = kCentred ? splat(centres[o]) : V{};
         out[o] = combine_lanes(lines.length <= kLongestRow ? short_row(in, lines.length, centre)
