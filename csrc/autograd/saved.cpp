@@ -23,6 +23,16 @@ uint32_t total_version(PyObject* tuple) {
   return total;
 }
 
+// Applies `change` to each item of a tuple that is not None.
+template <class Change>
+Ref each_given(PyObject* tuple, const Change& change) {
+  const Ref list = steal(PySequence_List(tuple));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); ++i)
+    if (PyObject* item = PyTuple_GET_ITEM(tuple, i); item != Py_None)
+      PyList_SetItem(list, i, Ref(change(item)).release());
+  return steal(PyList_AsTuple(list));
+}
+
 [[noreturn]] void fail_overwritten(const Tensor& tensor, uint32_t expected, const Node& owner) {
   fail_explained("overwritten",
                  join({"one of the variables needed for gradient computation has been modified "
@@ -52,6 +62,17 @@ void Saved::keep_input(PyObject* value) {
       if (item != Py_None) check_may_be_saved(as_tensor(item));
     state_ = State::inputs;
     version_ = total_version(value_ = value);
+    // Index tensors go through the hooks too. They have no history to put back.
+    const auto is_index = [](PyObject* item) {
+      return item == Py_None || as_tensor(item).dtype == DType::int64 ||
+             as_tensor(item).dtype == DType::int32;
+    };
+    if (thread_state.pack && std::ranges::all_of(items_of(value), is_index)) [[unlikely]] {
+      const Ref packer = thread_state.pack;
+      const Scoped not_again(thread_state.pack, nullptr);
+      value_ = each_given(value, [&](PyObject* item) { return call_python(packer, item); });
+      packed_ = true;
+    }
     return;
   }
   Tensor& tensor = as_tensor(value);
@@ -117,6 +138,8 @@ Ref Saved::unpack(Node& owner) const {
   if (state_ == State::operand) return value_;
   if (packed_) {
     const Ref packed = value_;
+    if (state_ == State::inputs)
+      return each_given(packed, [](PyObject* item) { return expect_tensor(call_python(item)); });
     return with_history(*expect_tensor(call_python(PyTuple_GET_ITEM(packed.get(), 0))), owner);
   }
   if (state_ == State::inputs) {

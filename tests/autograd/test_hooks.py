@@ -89,3 +89,13 @@ def test_what_graph_viewers_read():
     assert square.grad_fn.next_functions[0][0].variable is x
     y.grad_fn.metadata["label"] = "kept"
     assert y.grad_fn.metadata == {"label": "kept"}
+
+
+def test_index_tensors_go_through_saved_tensors_hooks():
+    x, packed = backlit.ones(2, 3, requires_grad=True), []
+    with backlit.autograd.graph.saved_tensors_hooks(
+        lambda tensor: packed.append(tensor.tolist()), lambda _: backlit.tensor(packed[0])
+    ):
+        picked = x[:, backlit.tensor([2, 2])]
+    picked.sum().backward()
+    assert (packed, x.grad.tolist()) == ([[2, 2]], [[0, 0, 2]] * 2)
