@@ -75,7 +75,7 @@ void convert(const Patch& to, const Patch& from, int64_t rows, int64_t columns) 
     if constexpr (std::is_same_v<To, From> || is_common<To> || is_common<From>) {
       if (to_step == sizeof(To) && from_step == sizeof(From) && columns >= 8) {
         if constexpr (std::is_same_v<To, From>) {
-          std::memmove(target, source, columns * sizeof(To));
+          move_bytes(target, source, columns * sizeof(To));
         } else {
           int64_t i = convert_in_vectors(packed, reinterpret_cast<const From*>(source), columns);
           for (; i < columns; ++i)
@@ -99,6 +99,22 @@ void convert(const Patch& to, const Patch& from, int64_t rows, int64_t columns) 
 }
 
 }  // namespace
+
+void move_bytes(char* to, const char* from, int64_t count) {
+  // On AMD's Zen 3, memmove is ten times slower when the target lies just past the source modulo
+  // the size of a page, as it does in a shift by a few elements.
+  constexpr int64_t kPage = 4096, kStep = 64;
+  const int64_t distance = reinterpret_cast<intptr_t>(to) - reinterpret_cast<intptr_t>(from);
+  const int64_t within_page = distance & (kPage - 1);
+  int64_t done = 0;
+  if (within_page > 0 && within_page < kStep && std::abs(distance) >= count) {
+    for (; done + kStep <= count; done += kStep) {
+      std::memcpy(to + done, from + done, kStep);
+      asm("");  // Or the compiler makes this loop a memcpy again.
+    }
+  }
+  std::memmove(to + done, from + done, count - done);
+}
 
 Convert converter(DType to, DType from) {
   return with_element_type(to, [&]<class To>(To) {

@@ -81,8 +81,10 @@ bool join_row_by_row(std::span<PyObject*> pieces, const Tensor& out, int dim) {
   parallel_for(rows, kBytesPerThread / row_bytes + 1, [&](int64_t begin, int64_t end) {
     char* next = start + begin * row_bytes;
     for (int64_t row = begin; row < end; ++row)
-      for (const auto& first : first_rows)
-        next = std::copy_n(first.data() + row * first.size(), first.size(), next);
+      for (const auto& first : first_rows) {
+        move_bytes(next, first.data() + row * first.size(), first.size());
+        next += first.size();
+      }
   });
   return true;
 }
