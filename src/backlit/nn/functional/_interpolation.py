@@ -82,7 +82,11 @@ def _resize(
     mode = _MODES[name]
     real = backlit.float64 if input.dtype == backlit.float64 else backlit.float32
     output = input if mode.kernel is None else input.to(real)
-    for dim, new, scale in zip(range(-len(sizes), 0), sizes, scales, strict=True):
+    passes = list(zip(range(-len(sizes), 0), sizes, scales, strict=True))
+    # The last dimension is the slowest to pick from, so it goes when the tensor is smallest.
+    if math.prod(sizes) > math.prod(input.shape[2:]):
+        passes.reverse()
+    for dim, new, scale in passes:
         old = input.shape[dim]
         if new == old and (mode.radius < 2 or antialias):  # whatever the scale, as in PyTorch
             continue
