@@ -6,6 +6,7 @@
 #include "dispatch/plain_pointwise.h"
 #include "dispatch/thread_state.h"
 #include "fusion/launch.h"
+#include "fusion/trace.h"
 #include "support/error.h"
 
 namespace backlit {
@@ -76,6 +77,8 @@ void link_views(const Operator& op, Tensor& source, PyObject* result) {
                                                      : ViewKind::plain;
   for_each_output(result, [&](Tensor& view, int) {
     view.version = source.version;
+    if (thread_state.trace) [[unlikely]]
+      thread_state.trace->note_view(view, source);
     if (!op.rules.empty() && !source.inference) link_view(view, source, kind);
   });
 }

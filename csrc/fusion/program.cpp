@@ -25,11 +25,27 @@ Args as_args(PyObject* tuple) {
   return {items_of(tuple).data(), static_cast<int>(items_of(tuple).size())};
 }
 
+// A backend may give an output other memory in place of filling it, which later steps would not
+// see. So it gets aliases, and what it put elsewhere is copied back.
+void launch_on_device(const Program::Launch& step) {
+  if (step.op->mutates) return launch(*step.op, as_args(step.args), step.out, true);
+  const bool is_one = is_tensor(step.out);
+  const Ref outputs = is_one ? tuple_of(step.out) : step.out;
+  SmallVector<Ref, 4> aliases;
+  for (PyObject* out : items_of(outputs))
+    aliases.push_back(is_tensor(out) ? Ref(alias_of(as_tensor(out))) : Ref(out));
+  launch(*step.op, as_args(step.args), is_one ? aliases[0] : box(aliases), true);
+  for_each_output(step.out, [&](Tensor& out, int i) {
+    if (as_tensor(aliases[i]).storage != out.storage) call<"copy_">(out, aliases[i]);
+  });
+}
+
 struct Runner {
   void operator()(const PointwiseStep& step) const { step.run(); }
   void operator()(const Group& group) const { group.run(); }
   void operator()(const Program::Launch& step) const {
-    launch(*step.op, as_args(step.args), step.out, step.off_host);
+    if (step.off_host) return launch_on_device(step);
+    launch(*step.op, as_args(step.args), step.out, false);
   }
   void operator()(const Program::LibraryCall& step) const {
     const Ref results = run_in_python(*step.op, as_args(step.args));
@@ -122,20 +138,23 @@ void Program::plan_memory() {
   steps = std::move(planned);
 }
 
-bool Program::is_valid() const {
-  for (const Captured& each : captured) {
-    const Tensor& now = *each.tensor;
-    if (now.storage != each.was.buffer->memory || now.requires_grad() != each.required_grad ||
-        !has_layout(now, *each.was.layout))
-      return false;
-  }
-  return std::ranges::all_of(found_grads, [](const FoundGrad& each) {
+bool Program::Captured::is_in_place() const {
+  return tensor->storage == was.buffer->memory && has_layout(*tensor, *was.layout);
+}
+
+Tensor* Program::changed() const {
+  if (moved) return moved;
+  for (const Captured& each : captured)
+    if (!each.is_in_place() || each.tensor->requires_grad() != each.required_grad)
+      return each.tensor;
+  const auto found = std::ranges::find_if_not(found_grads, [](const FoundGrad& each) {
     const Tensor* grad = each.leaf->grad;
     if (!grad || !each.was.buffer) return !grad && !each.was.buffer;
     const Buffer& buffer = *each.was.buffer;
     return has_layout(*grad, *each.was.layout) && grad->storage->bytes >= buffer.stand_in->bytes &&
            (buffer.kind == Buffer::Kind::argument || grad->storage == buffer.memory);
   });
+  return found == found_grads.end() ? nullptr : found->leaf.get();
 }
 
 Ref Program::run(std::span<PyObject*> given) {
@@ -167,8 +186,10 @@ Ref Program::run(std::span<PyObject*> given) {
     buffer->version = each.leaf->grad->version;
   }
   for (Buffer* buffer : borrowed) buffer->point_at(buffer->memory);
-  for (const Captured& each : captured)
+  for (const Captured& each : captured) {
     if (each.edited) note_edit(*each.tensor, nullptr);
+    if (each.flips_requires_grad) each.tensor->wants_grad = !each.required_grad;
+  }
 
   const Runner runner{*this};
   int64_t done = 0;

@@ -66,10 +66,12 @@ struct Program {
 
   // A tensor from before the call, as it was; and likewise the `.grad` that the call first found.
   struct Captured {
+    bool is_in_place() const;  // It still has that memory and layout.
+
     TensorRef tensor;
     Place was;
     bool required_grad;
-    bool edited = false;
+    bool edited = false, flips_requires_grad = false;
   };
   struct FoundGrad {
     TensorRef leaf;
@@ -79,8 +81,8 @@ struct Program {
   // Gives temporaries their memory: fixed places for small ones, and steps for the rest.
   void plan_memory();
 
-  // Whether the world is still as the recording found it.
-  bool is_valid() const;
+  // A tensor that is not as the recording found it, if there is one: then it does not apply.
+  Tensor* changed() const;
 
   // Takes tensors laid out as the recorded arguments were, and returns the results.
   Ref run(std::span<PyObject*> given);
@@ -94,6 +96,7 @@ struct Program {
   std::vector<Place> results;
   std::vector<Buffer*> borrowed, per_call;  // Those pointed afresh, and those let go, at each run.
   std::vector<Shared<Storage>> fixed_memory;
+  TensorRef moved;  // An older tensor that the call gave other memory or another layout.
   bool running = false;
 };
 

@@ -36,6 +36,10 @@ bool Trace::is_from_before(const Tensor& tensor) const {
                                  : found->second->kind == BufferKind::captured;
 }
 
+bool Trace::outlives_call(const Tensor& tensor) const {
+  return is_from_before(tensor) && !views_.contains(&tensor);
+}
+
 Place Trace::place_of(Tensor& tensor) {
   Place place{&use(*tensor.storage), alias_of(tensor)};
   place.layout->storage = place.buffer->stand_in;
@@ -63,6 +67,25 @@ void Trace::note_result(Storage& storage) {
 
 void Trace::note_module(PyObject* module) {
   if (noted_.insert(module).second) modules.push_back(tuple_of(module, hook("setting_of", module)));
+}
+
+void Trace::note_view(const Tensor& view, Tensor& source) {
+  note_tensor(source);
+  views_.insert(&view);
+}
+
+void Trace::note_new_memory(Tensor& tensor) {
+  any_new_memory_ = true;
+  for (Tensor* leaf : grad_known_)
+    if (leaf->grad == &tensor) return add_grad_assignment(*leaf);
+}
+
+// A replay changes no tensor's memory or layout, so nothing outside it may see such a change.
+void Trace::look_for_moved_tensors() {
+  if (!any_new_memory_) return;
+  for (const auto& each : program_.captured)
+    if (!each.is_in_place() && !views_.contains(each.tensor) && each.tensor->ob_refcnt > 1)
+      program_.moved = each.tensor;
 }
 
 // The value, with each tensor in it over its buffer's stand-in.
@@ -143,7 +166,7 @@ bool Trace::add_check(Tensor& tensor) {
 }
 
 void Trace::note_grad_read(Tensor& leaf) {
-  if (!is_from_before(leaf) || !grad_known_.insert(&leaf).second) return;
+  if (!outlives_call(leaf) || !grad_known_.insert(&leaf).second) return;
   note_tensor(leaf);
   Place was;
   if (leaf.grad) {
@@ -156,7 +179,7 @@ void Trace::note_grad_read(Tensor& leaf) {
 }
 
 void Trace::add_grad_assignment(Tensor& leaf) {
-  if (!is_from_before(leaf)) return;
+  if (!outlives_call(leaf)) return;
   grad_known_.insert(&leaf);
   note_tensor(leaf);
   Place grad;
@@ -171,6 +194,7 @@ void Trace::add_grad_assignment(Tensor& leaf) {
 
 void Trace::add_callback(PyObject* function, PyObject* args, PyObject* keywords) {
   run_deferred();
+  look_for_moved_tensors();
   program_.steps.push_back(Program::CallBack{function, args, keywords});
 }
 
@@ -186,6 +210,7 @@ void Trace::drop_short_lived_captures() {
   for (const auto& each : captured)
     if (each.edited && each.was.buffer->memory->serial >= first_serial_)
       hook("refuse_while_recording", "edit a NumPy array that it makes");
+  std::erase_if(captured, [&](const auto& each) { return views_.contains(each.tensor); });
   while (std::erase_if(captured, [](const auto& each) { return each.tensor->ob_refcnt == 1; })) {
   }
   for (const auto& [buffer, origin] : first_uses_)
@@ -199,10 +224,15 @@ Program Trace::finish(std::span<PyObject*> results) {
     note_tensor(*tensor);
     Buffer& buffer = *program_.results.emplace_back(place_of(*tensor)).buffer;
     if (buffer.kind == BufferKind::temporary) buffer.kind = BufferKind::result;
+    program_.results.back().layout->inference = tensor->inference;
   }
   for (const auto& [version, count] : argument_versions_)
     program_.edits_argument.push_back(version->count != count);
   drop_short_lived_captures();
+  look_for_moved_tensors();
+  for (auto& each : program_.captured)
+    each.flips_requires_grad =
+        each.tensor->wants_grad != each.required_grad && !each.tensor->grad_fn;
   program_.plan_memory();
   return std::move(program_);
 }

@@ -27,6 +27,10 @@ class Trace {
   void note_result(Storage& storage);
   void note_grad_read(Tensor& leaf);
   void note_module(PyObject* module);
+  void note_view(const Tensor& view, Tensor& source);
+  void note_new_memory(Tensor& tensor);
+  // Also called before a tensor's memory or `requires_grad` changes, to see it as it was.
+  void note_tensor(Tensor& tensor);
 
   // The truth of a tensor. Only backlit's own checks may ask, and a replay repeats them.
   bool add_check(Tensor& tensor);
@@ -41,14 +45,19 @@ class Trace {
   Buffer& use(Storage& storage);
   Place place_of(Tensor& tensor);
   Ref stand_ins(PyObject* value);
-  void note_tensor(Tensor& tensor);
   bool is_from_before(const Tensor& tensor) const;
+  bool outlives_call(const Tensor& tensor) const;
+  void look_for_moved_tensors();
   void drop_short_lived_captures();
 
   Program program_;
   const uint64_t first_serial_ = Storage::made + 1;
   std::unordered_map<uint64_t, Buffer*> buffers_;  // By the serial of the real storage.
-  std::unordered_set<const PyObject*> noted_, grad_known_;
+  std::unordered_set<const PyObject*> noted_;
+  std::unordered_set<Tensor*> grad_known_;
+  // The views that the call made. Any tensor that later has one's address is as new.
+  std::unordered_set<const Tensor*> views_;
+  bool any_new_memory_ = false;
   std::vector<uint32_t> captured_versions_;
   std::vector<std::pair<Shared<Version>, uint32_t>> argument_versions_;
   std::unordered_map<const Buffer*, Origin> first_uses_;

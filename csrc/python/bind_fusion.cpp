@@ -73,7 +73,7 @@ Ref repeat_on_replay(nb::handle function, nb::tuple args, nb::dict keywords) {
 
 // The results, or None if the program no longer applies.
 Ref replay(Program& program, nb::tuple arguments) {
-  return program.running || !program.is_valid() ? nullptr : program.run(items_of(arguments.ptr()));
+  return program.running || program.changed() ? nullptr : program.run(items_of(arguments.ptr()));
 }
 
 // Whether the program reads this tensor's memory and never changes it.
@@ -86,11 +86,17 @@ bool only_reads(const Program& program, Tensor& tensor) {
 }  // namespace
 
 void bind_fusion(nb::module_& module) {
-  nb::class_<Program>(module, "Program").def("replay", replay).def("only_reads", only_reads);
+  nb::class_<Program>(module, "Program")
+      .def("replay", replay)
+      .def("only_reads", only_reads)
+      .def("changed", [](const Program& program) { return Ref(program.changed()); });
   module.def("call_deferred", call_deferred);
   module.def("call_eagerly", call_eagerly);
   module.def("record", record);
   module.def("repeat_on_replay", repeat_on_replay);
+  module.def("note_module", [](nb::handle noted) {
+    if (thread_state.trace) thread_state.trace->note_module(noted.ptr());
+  });
   module.def("recording", [] { return thread_state.trace != nullptr; });
 }
 

@@ -3,6 +3,7 @@
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "fusion/trace.h"
+#include "python/offered.h"
 #include "python/slots.h"
 #include "support/error.h"
 #include "tensor/scalar.h"
@@ -43,7 +44,8 @@ PyObject* compare(PyObject* self, PyObject* other, int comparison) {
 
 int truth(PyObject* self) {
   return guarded(-1, [&] {
-    const Tensor& tensor = as_tensor(self);
+    Tensor& tensor = as_tensor(self);
+    if (is_offered(tensor)) return PyObject_IsTrue(hook("call_method_override", "__bool__", self));
     if (tensor.numel != 1)
       fail("Boolean value of Tensor with ", tensor.numel ? "more than one value" : "no values",
            " is ambiguous: its shape is ", tensor.shape, ". Use any() or all().");
@@ -52,10 +54,11 @@ int truth(PyObject* self) {
   });
 }
 
-template <PyObject* (*kConvert)(PyObject*)>
+template <Name kName, PyObject* (*kConvert)(PyObject*)>
 PyObject* to_number(PyObject* self) {
   return guarded([&] {
     Tensor& tensor = as_tensor(self);
+    if (is_offered(tensor)) return hook("call_method_override", kName.text, self);
     if (tensor.numel != 1)
       fail_as(PyExc_ValueError, "only one element tensors can be converted to Python scalars, but ",
               "this one has shape ", tensor.shape);
@@ -107,8 +110,8 @@ std::vector<PyType_Slot> number_slots() {
       slot(Py_nb_absolute, unary<"abs">),
       slot(Py_nb_invert, unary<"bitwise_not">),
       slot(Py_nb_bool, truth),
-      slot(Py_nb_float, to_number<PyNumber_Float>),
-      slot(Py_nb_int, to_number<PyNumber_Long>),
+      slot(Py_nb_float, to_number<"__float__", PyNumber_Float>),
+      slot(Py_nb_int, to_number<"__int__", PyNumber_Long>),
       slot(Py_nb_index, to_index),
       slot(Py_tp_richcompare, compare),
   };

@@ -3,6 +3,7 @@
 #include "autograd/node.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
+#include "fusion/trace.h"
 #include "operators/layout.h"
 #include "support/error.h"
 
@@ -12,6 +13,7 @@ void take_memory(Tensor& tensor, const Tensor& source) {
   if (&tensor == &source) return;
   if (tensor.storage->hollow != source.storage->hollow)
     fail("a tensor's memory cannot be replaced inside a function transform");
+  if (thread_state.trace) thread_state.trace->note_tensor(tensor);
   if (tensor.dtype != source.dtype || tensor.device() != source.device() ||
       tensor.shape != source.shape)
     tensor.accumulator = nullptr;
@@ -23,6 +25,7 @@ void take_memory(Tensor& tensor, const Tensor& source) {
   Shared<Storage> before = std::exchange(tensor.storage, source.storage);
   if (source.storage->hollow) tensor.extras->payload = source.extras->payload;
   WithoutGil::retire(std::move(before));
+  if (thread_state.trace) thread_state.trace->note_new_memory(tensor);
 }
 
 TensorRef storage_bytes(const Tensor& tensor) {

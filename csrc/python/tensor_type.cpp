@@ -4,6 +4,7 @@
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
 #include "fusion/trace.h"
+#include "python/offered.h"
 #include "python/properties.h"
 #include "python/slots.h"
 #include "python/surgery.h"
@@ -56,6 +57,7 @@ void set_requires_grad(Tensor& tensor, PyObject* value) {
     fail("Setting requires_grad=True on inference tensor outside InferenceMode is not allowed.");
   if (value == Py_True && tensor.storage->hollow)
     call_method(tensor.extras->payload, "check_may_require_grad");
+  if (thread_state.trace) thread_state.trace->note_tensor(tensor);
   if (std::exchange(tensor.wants_grad, value == Py_True) != tensor.wants_grad)
     tell("requires_grad_set", tensor, value);
 }
@@ -106,8 +108,6 @@ void set_data(Tensor& tensor, PyObject* value) {
     fail_as(PyExc_TypeError, "Variable data has to be a tensor, but got ", Py_TYPE(value)->tp_name);
   if (tensor.requires_grad() && !is_differentiable(as_tensor(value).dtype))
     fail("data set to a tensor that requires gradients must be floating point or complex dtype");
-  // So that the recording guards its memory, which a replay would not swap.
-  if (thread_state.trace) thread_state.trace->note_grad_read(tensor);
   take_memory(tensor, as_tensor(value));
   tell("data_replaced", tensor, value);
 }
@@ -188,22 +188,37 @@ Py_hash_t hash(PyObject* self) { return reinterpret_cast<Py_hash_t>(self); }
 
 #define GET(expression) [](Tensor& t) { return expression; }
 
+template <Name kName, auto kGet, auto kSet = nullptr>
+constexpr PyGetSetDef public_property(const char* doc) {
+  return property<Tensor, offered_property<kName, kGet>, kSet>(kName.text, doc);
+}
+
+template <Name kName, auto kGet>
+constexpr PyMethodDef public_query(const char* doc) {
+  return query<Tensor, offered_query<kName, kGet>>(kName.text, doc);
+}
+
+template <Name kName, auto kRun, const char* kKeyword>
+PyMethodDef public_method(const char* doc) {
+  return method<Tensor, offered_method<kName, kRun>, kKeyword>(kName.text, doc);
+}
+
 PyGetSetDef properties[] = {
-    property<Tensor, shape_of>("shape", "The size of each dimension."),
-    property<Tensor, GET(t.ndim())>("ndim", "The number of dimensions."),
-    property<Tensor, GET(t.dtype)>("dtype", "The type of the elements."),
-    property<Tensor, GET(device_object(t.device()))>("device", "Where the elements are stored."),
-    property<Tensor, GET(t.requires_grad()), set_requires_grad>(
-        "requires_grad", "Whether operations on this tensor are recorded for backward."),
-    property<Tensor, get_grad, set_grad>(
-        "grad", "The derivative of the loss by this tensor, summed over backward calls; or None."),
-    property<Tensor, grad_fn_of>("grad_fn", "The node of the operation that made it, or None."),
-    property<Tensor, GET(!grad_fn_of(t))>(
-        "is_leaf", "Whether it has no recorded history. Only leaves get a `.grad` unasked."),
+    public_property<"shape", shape_of>("The size of each dimension."),
+    public_property<"ndim", GET(t.ndim())>("The number of dimensions."),
+    public_property<"dtype", GET(t.dtype)>("The type of the elements."),
+    public_property<"device", GET(device_object(t.device()))>("Where the elements are stored."),
+    public_property<"requires_grad", GET(t.requires_grad()), set_requires_grad>(
+        "Whether operations on this tensor are recorded for backward."),
+    public_property<"grad", get_grad, set_grad>(
+        "The derivative of the loss by this tensor, summed over backward calls; or None."),
+    public_property<"grad_fn", grad_fn_of>("The node of the operation that made it, or None."),
+    public_property<"is_leaf", GET(!grad_fn_of(t))>(
+        "Whether it has no recorded history. Only leaves get a `.grad` unasked."),
     property<Tensor, get_data, set_data>(
         "data", "The same memory with no history; autograd does not see edits made through it."),
-    property<Tensor, GET(t.retains_grad)>("retains_grad", "Whether retain_grad() is in force."),
-    property<Tensor, GET(t.output_index)>("output_nr", "Which output of its `grad_fn` it is."),
+    public_property<"retains_grad", GET(t.retains_grad)>("Whether retain_grad() is in force."),
+    public_property<"output_nr", GET(t.output_index)>("Which output of its `grad_fn` it is."),
     property<Tensor, version_of>("_version"),
     property<Tensor, GET(t.base)>("_base"),
     property<Tensor, GET(t.grad), set_grad>("_grad"),
@@ -223,29 +238,28 @@ PyGetSetDef properties[] = {
 constexpr char kDim[] = "dim", kFormat[] = "memory_format", kRequiresGrad[] = "requires_grad";
 
 PyMethodDef methods[] = {
-    method<Tensor, size, kDim>("size", "Return the shape, or the size of one dimension."),
-    method<Tensor, stride, kDim>("stride",
-                                 "Return the steps between elements, or one dimension's."),
-    method<Tensor, has_format, kFormat>("is_contiguous", "Say whether it is laid out in order."),
-    method<Tensor, require_grad, kRequiresGrad>("requires_grad_",
-                                                "Set `requires_grad`, and return it."),
-    query<Tensor, GET(t.ndim())>("dim", "Return the number of dimensions."),
-    query<Tensor, GET(t.numel)>("numel", "Return the number of elements."),
-    query<Tensor, GET(t.offset)>("storage_offset", "Return where in its storage it starts."),
-    query<Tensor, GET(item_size(t.dtype))>("element_size", "Return the bytes in one element."),
-    query<Tensor, GET(reinterpret_cast<intptr_t>(t.storage->data || t.storage->awaited ? t.bytes()
-                                                                                       : nullptr))>(
-        "data_ptr", "Return the address of the first element."),
-    query<Tensor, GET(is_floating(t.dtype))>("is_floating_point",
-                                             "Say whether it holds real floats."),
-    query<Tensor, GET(is_complex(t.dtype))>("is_complex", "Say whether it holds complex numbers."),
-    query<Tensor, GET(t.inference)>("is_inference", "Say whether inference mode made it."),
+    public_method<"size", size, kDim>("Return the shape, or the size of one dimension."),
+    public_method<"stride", stride, kDim>("Return the steps between elements, or one dimension's."),
+    public_method<"is_contiguous", has_format, kFormat>("Say whether it is laid out in order."),
+    public_method<"requires_grad_", require_grad, kRequiresGrad>(
+        "Set `requires_grad`, and return it."),
+    public_query<"dim", GET(t.ndim())>("Return the number of dimensions."),
+    public_query<"numel", GET(t.numel)>("Return the number of elements."),
+    public_query<"storage_offset", GET(t.offset)>("Return where in its storage it starts."),
+    public_query<"element_size", GET(item_size(t.dtype))>("Return the bytes in one element."),
+    public_query<"data_ptr", GET(reinterpret_cast<intptr_t>(
+                                 t.storage->data || t.storage->awaited ? t.bytes() : nullptr))>(
+        "Return the address of the first element."),
+    public_query<"is_floating_point", GET(is_floating(t.dtype))>(
+        "Say whether it holds real floats."),
+    public_query<"is_complex", GET(is_complex(t.dtype))>("Say whether it holds complex numbers."),
+    public_query<"is_inference", GET(t.inference)>("Say whether inference mode made it."),
     query<Tensor, GET(t.is_dense())>("_is_dense"),
-    query<Tensor, GET(escaping(t, item_of(t)))>("item",
-                                                "Return the only element as a Python number."),
-    query<Tensor, GET(escaping(t, to_nested_lists(t)))>(
-        "tolist", "Return the elements as nested lists of numbers."),
-    query<Tensor, detach_in_place>("detach_", "Drop this tensor's history, making it a leaf."),
+    public_query<"item", GET(escaping(t, item_of(t)))>(
+        "Return the only element as a Python number."),
+    public_query<"tolist", GET(escaping(t, to_nested_lists(t)))>(
+        "Return the elements as nested lists of numbers."),
+    public_query<"detach_", detach_in_place>("Drop this tensor's history, making it a leaf."),
     {},
 };
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _core
 from ._fusion.compile import compile
-from ._fusion.replay import REPLAYERS
+from ._operators.reliance import REPLAYERS
 
 __all__ = [
     "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable",
@@ -61,4 +61,4 @@ def is_exporting() -> bool:
 def reset() -> None:
     """Forget every recording."""
     for replayer in REPLAYERS:
-        replayer.recordings.clear()
+        replayer.forget()

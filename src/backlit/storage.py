@@ -10,7 +10,8 @@ import pickle
 from typing import IO, Any
 
 import backlit
-from backlit import Tensor
+from backlit import Tensor, _core
+from backlit._operators import hooks
 
 
 class UntypedStorage:
@@ -95,6 +96,8 @@ class UntypedStorage:
 
     def _memory(self) -> memoryview:
         """The bytes of a host storage, writable, and valid while this object lives."""
+        if _core.recording():
+            hooks.refuse_reading_while_recording()
         return memoryview((ctypes.c_char * len(self)).from_address(self.data_ptr())).cast("B")
 
     @classmethod

@@ -1,9 +1,10 @@
-"""Under `compile`, a group of pointwise operators is one kernel."""
+"""Under `compile`, a group of pointwise operators is one kernel, and a replay is right."""
 
 import pytest
 from devices.sweeps import fused_step, group_kernels
 
 import backlit
+from backlit import nn
 
 
 def test_forward_and_backward_are_one_kernel_each():
@@ -18,3 +19,27 @@ def test_values_are_the_cpus(mode):
         x, y = backlit.randn(2, 40_000)
         for got, wanted in zip(compiled(x.cuda(), y.cuda()), fused_step(x, y), strict=True):
             backlit.testing.assert_close(got.cpu(), wanted)
+
+
+def test_a_replayed_training_step_is_the_eager_one():
+    def run(wrap):
+        backlit.manual_seed(0)
+        layers = nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3), nn.MaxPool1d(2), nn.Flatten()
+        model = nn.Sequential(*layers, nn.Linear(6, 3)).cuda()
+        optimizer = backlit.optim.SGD(model.parameters(), lr=0.1)
+
+        @wrap
+        def step(x, labels):
+            optimizer.zero_grad()
+            scores = model(x)
+            loss = nn.functional.cross_entropy(scores, labels)
+            loss.backward()
+            optimizer.step()
+            return loss, *scores.detach().max(1), x.sum()
+
+        batches = zip(
+            backlit.randn(5, 4, 2, 5).cuda(), backlit.randint(3, (5, 4)).cuda(), strict=True
+        )
+        return [value.tolist() for batch in batches for value in step(*batch)]
+
+    assert run(backlit.compile(mode="replay")) == run(lambda step: step)

@@ -29,3 +29,14 @@ def test_a_group_is_needed_first():
         distributed.all_reduce(backlit.ones(1))
     with pytest.raises(ValueError, match="Invalid backend"):
         distributed.init_process_group("pigeon")
+
+
+def test_a_replay_refuses_to_leave_out_communication():
+    @backlit.compile(mode="replay")
+    def step(x):
+        if backlit.compiler.is_compiling():
+            distributed.all_reduce(x)
+
+    step(backlit.ones(1))
+    with pytest.raises(RuntimeError, match="cannot communicate"):
+        step(backlit.ones(1))

@@ -1,10 +1,12 @@
 """Replay gives what eager gives, or refuses."""
 
+import io
+
 import pytest
 
 import backlit
 from backlit import nn
-from backlit._fusion.replay import MOST_RECORDINGS
+from backlit._fusion.replay import MOST_MISSES, MOST_RECORDINGS
 from backlit.nn import functional as F
 from backlit.utils.checkpoint import checkpoint
 
@@ -110,6 +112,7 @@ def test_a_result_that_needs_its_graph_is_not_replayed():
         lambda x: x.numpy(),
         lambda x: 1 if x else 0,
         lambda x: str(x),
+        lambda x: backlit.save(x, io.BytesIO()),
         lambda x: x[x > 0],
     ],
 )
@@ -209,3 +212,122 @@ def test_a_view_of_an_argument_pins_its_memory():
 def test_sampling_by_weights_is_replayed():
     function = replayed(lambda weights: backlit.multinomial(weights, 1))
     assert [function(backlit.eye(4)[i]).item() for i in range(4)] == [0, 1, 2, 3]
+
+
+class Training:
+    """A model and steps that change more than values."""
+
+    def __init__(self):
+        backlit.manual_seed(0)
+        self.model = nn.Sequential(nn.Linear(3, 3), nn.Dropout(0.5), nn.Linear(3, 1))
+        self.optimizer = backlit.optim.SGD(self.model.parameters(), lr=0.1)
+        self.average = backlit.optim.swa_utils.AveragedModel(self.model)
+
+    def plain(self, x, before_update=lambda: None):
+        self.optimizer.zero_grad()
+        self.model(x).square().mean().backward()
+        before_update()
+        self.optimizer.step()
+        return x
+
+    def switches_modes(self, x):
+        self.model.train()
+        self.plain(x)
+        self.model.eval()
+        return self.model(x).detach()
+
+    def freezes_a_layer(self, x):
+        self.model.requires_grad_(True)[0].requires_grad_(False)
+        return self.plain(x)
+
+    def replaces_gradients(self, x):
+        def clip():
+            for parameter in self.model.parameters():
+                parameter.grad.data = parameter.grad.data.clamp(-0.01, 0.01)
+
+        return self.plain(x, clip)
+
+    def makes_a_leaf_of_a_weight(self, x):
+        leaf = self.model[0].weight.detach().requires_grad_()
+        checkpoint(lambda w: (w * x).sin(), leaf, use_reentrant=True).sum().backward()
+        return leaf.grad
+
+    def seeds(self, x):
+        fixed = backlit.rand(3, generator=backlit.Generator().manual_seed(1))
+        backlit.manual_seed(2)
+        return x + fixed + backlit.rand(3)
+
+    def averages(self, x):
+        self.plain(x)
+        self.average.update_parameters(self.model)
+        return self.average.module[0](x).detach()
+
+    def infers(self, x):
+        with backlit.inference_mode():
+            return self.model(x)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in vars(Training) if not name.startswith("_") and name != "plain"]
+)
+def test_steps_that_change_more_than_values(name):
+    def run(wrap):
+        training, calls, seen = Training(), [], []
+        model, step = training.model, wrap(lambda x: calls.append(0) or getattr(training, name)(x))
+        for i in range(6):
+            model.train().requires_grad_(True)
+            result = step(backlit.full((3, 3), i / 4))
+            seen += result.tolist(), result.is_inference(), [m.training for m in model.modules()]
+            seen += [(p.tolist(), p.requires_grad) for p in model.parameters()]
+        return seen, len(calls)
+
+    assert run(replayed) == (run(lambda f: f)[0], 2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model[1], "negative_slope", 0.5),
+        lambda model: setattr(model[0], "bias", nn.Parameter(backlit.zeros(1))),
+        lambda model: model.append(nn.Tanh()),
+        lambda model: model.pop(1),
+        lambda model: model[0].register_forward_hook(lambda module, args, out: -out),
+        lambda model: model.handle.remove(),
+    ],
+)
+def test_a_change_to_a_module_is_seen(change):
+    model, x = nn.Sequential(nn.Linear(1, 1), nn.LeakyReLU()), backlit.tensor([[-99.0], [99.0]])
+    model.handle = model.register_forward_pre_hook(lambda module, args: args[0] * 2)
+    function = replayed(lambda x: model(x).detach())
+    before = [function(x) for _ in range(3)][-1]
+    change(model)
+    assert function(x).equal(model(x)) and not function(x).equal(before)
+
+
+def test_a_tensor_read_only_through_an_alias_is_guarded():
+    w = backlit.zeros(1, requires_grad=True)
+    function = replayed(lambda: w.detach() + 1)
+    for value in 0.0, 1.0, 2.0, 3.0:
+        w.data = backlit.tensor([value])
+        assert function() == value + 1
+
+
+def test_recording_on_every_call_is_right_and_says_why_once():
+    state = backlit.tensor([[1, 2], [3, 4]])
+    function = replayed(lambda: state.t_()[0, 1] + 0)
+    with pytest.warns(UserWarning, match=r"shape \(2, 2\) made at .*test_replay.py") as caught:
+        assert [function() for _ in range(2 * MOST_MISSES)] == [3, 2] * MOST_MISSES
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+def test_the_warning_names_an_attribute_or_the_arguments():
+    layer = nn.LeakyReLU()
+    function = replayed(layer)
+    with pytest.warns(UserWarning, match="`LeakyReLU.negative_slope` was assigned"):
+        for i in range(MOST_MISSES + 1):
+            layer.negative_slope = i
+            function(backlit.ones(1))
+    function = replayed(layer)
+    with pytest.warns(UserWarning, match="arguments keep changing"):
+        for i in range(MOST_MISSES + 1):
+            function(backlit.ones(i))

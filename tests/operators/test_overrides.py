@@ -185,3 +185,17 @@ def test_overridable_functions_still_look_like_functions():
     assert list(inspect.signature(F.relu).parameters) == ["input", "inplace"]
     assert F.relu.__name__ == "relu"
     assert pickle.loads(pickle.dumps(F.relu)) is copy.deepcopy(F.relu) is F.relu
+
+
+def test_properties_and_queries_are_offered():
+    spy, Spy.seen = backlit.ones(1).as_subclass(Spy), []
+    assert (spy.shape, spy.size(0), spy.item(), float(spy), bool(spy)) == ((1,), 1, 1, 1, True)
+    assert Spy.seen == [
+        Tensor.shape.__get__, Tensor.size, Tensor.item, Tensor.__float__, Tensor.__bool__,
+    ]  # fmt: skip
+
+
+def test_a_subclass_keeps_the_very_gradient():
+    x, grad = backlit.ones(1).as_subclass(Plain).requires_grad_(), backlit.ones(1)
+    x.grad = grad
+    assert type(x) is Plain and x.grad is grad

@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Tensor
+from .._operators.reliance import REPLAYERS
+from ..nn import Module
 from ..nn._nested import map_tensors
+from ..nn._warnings import warn
+from ..nn.modules._hooks import CALL_TABLES, every_module
 from .arguments import HasGraph, key_of, nested_tensors, setting_of, tensors_held_by, varies
 from .refusals import refuse_replaced_state, refuse_while_recording
 
 # The least recently used recording goes when there are more.
 MOST_RECORDINGS = 16
-REPLAYERS: weakref.WeakSet[Replayer] = weakref.WeakSet()
+# After this many calls in a row have been recorded, the user is told why.
+MOST_MISSES = 2 * MOST_RECORDINGS
 
 _PLACEHOLDER = _core.function("_new")(None, (0,), device="cpu")
 
@@ -24,6 +29,8 @@ class _Recording(NamedTuple):
     # The modules and optimizers that it used, and their settings at the time.
     owners: list[Any]
     settings: list[Any]
+    # The modules whose `training` the call changes.
+    switched: list[Module]
     # The result with placeholders for its tensors; None where it is just one tensor.
     layout: list[Any] | None
 
@@ -55,6 +62,28 @@ def _is_spent(tensor: Tensor) -> bool:
     return False
 
 
+def _parts_of(owners: list[Any]) -> set[int]:
+    """Return the ids of the modules among or inside `owners`, and of their tables of hooks."""
+    modules: set[Any] = set()
+    for owner in owners:
+        if isinstance(owner, Module) and owner not in modules:
+            modules.update(owner.modules())
+    tables = (getattr(each, name) for each in (*modules, every_module) for name in CALL_TABLES)
+    return {*map(id, modules), *map(id, tables)}
+
+
+def _why_none_applies(known: list[_Recording]) -> str:
+    if not known:
+        return "its arguments keep changing, in shape or in a value that is no tensor"
+    if (tensor := known[0].program.changed()) is None:
+        return "the modes of its modules keep changing"
+    origin = tensor._origin
+    return (
+        f"the tensor of shape {tuple(tensor.shape)} made at {origin.file}:{origin.line} keeps "
+        "changing its memory, layout, `requires_grad` or `.grad`"
+    )
+
+
 class Replayer:
     """Calls one function, by a recording where there is one that applies."""
 
@@ -64,7 +93,22 @@ class Replayer:
         self.first_results: list[weakref.ref[Tensor]] | None = None
         # By key. None marks a call whose result cannot be rebuilt.
         self.recordings: dict[Hashable, list[_Recording] | None] = {}
+        # The ids of the modules and tables of hooks that the recordings used.
+        self.relied_on: set[int] = set()
+        self.last_change: str | None = None
+        self.misses, self.has_warned = 0, False
         REPLAYERS.add(self)
+
+    def forget(self) -> None:
+        """Drop every recording."""
+        self.recordings.clear()
+        self.relied_on.clear()
+
+    def notice_change(self, owner: object, what: str) -> None:
+        """Drop them if they used `owner`, to which `what` has happened."""
+        if id(owner) in self.relied_on:
+            self.forget()
+            self.last_change = what
 
     def __call__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if self.first_results is None:
@@ -79,17 +123,32 @@ class Replayer:
         except HasGraph:
             known = None
         else:
-            modes = _core.get_grad_enabled(), _core.get_default_dtype(), setting_of(self.owner)
-            key = arguments, modes
+            tracking = _core.get_grad_enabled(), _core.get_inference_mode()
+            key = arguments, tracking, _core.get_default_dtype(), setting_of(self.owner)
             known = self.recordings[key] = self.recordings.pop(key, [])
         if known is None:
             return _core.call_deferred(self.function, args, keywords)
-        for program, owners, settings, layout in known:
+        for program, owners, settings, switched, layout in known:
             if [*map(setting_of, owners)] != settings:
                 continue
             if (results := program.replay(tuple(tensors))) is not None:
+                self.misses = 0
+                for module in switched:
+                    module.training = not module.training
                 return results[0] if layout is None else _filled(layout, results)
+        self._count_miss(known)
         return self._record(key, args, keywords, tensors)
+
+    def _count_miss(self, known: list[_Recording]) -> None:
+        self.misses += 1
+        change, self.last_change = self.last_change, None
+        if self.misses < MOST_MISSES or self.has_warned:
+            return
+        self.has_warned = True
+        warn(
+            f'a function compiled with mode="replay" was recorded afresh on {self.misses} calls in '
+            f"a row, which is slower than not compiling it: {change or _why_none_applies(known)}"
+        )
 
     def _record(
         self, key: Hashable, args: tuple[Any, ...], keywords: dict[str, Any], tensors: list[Tensor]
@@ -116,7 +175,10 @@ class Replayer:
                 if isinstance(outcome[0], Tensor)
                 else map_tensors(lambda _: _PLACEHOLDER, outcome)
             )
-            recording = _Recording(program, [u[0] for u in used], [u[1] for u in used], layout)
+            owners, settings = [u[0] for u in used], [u[1] for u in used]
+            switched = [m for m, was in used if isinstance(m, Module) and m.training != was]
+            recording = _Recording(program, owners, settings, switched, layout)
+            self.relied_on |= _parts_of([*owners, self.owner, *args, *keywords.values()])
             self.recordings[key] = [recording, *(self.recordings.get(key) or [])][:MOST_RECORDINGS]
         else:
             self.recordings[key] = None

@@ -137,7 +137,9 @@ def _keep_subclass(
     """Run the operator, and give its results this class."""
     if not all(issubclass(cls, kind) for kind in types):
         return NotImplemented
-    return _convert(no_override(func, types, args, kwargs), cls)
+    result = no_override(func, types, args, kwargs)
+    is_gradient = getattr(func, "__self__", None) is Tensor.grad
+    return result if is_gradient else _convert(result, cls)
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .. import _core
 from .._core import Node, Tensor
 from .._operators.declare import method
+from .._operators.reliance import note_change
 
 Gradients = tuple[Tensor | None, ...]
 Hooks = dict[int, Callable[..., Any]]
@@ -30,9 +31,11 @@ class RemovableHandle:
     def __init__(self, hooks_dict: dict[int, Any], *, extra_dict: Any = None) -> None:
         extra = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
         self._registries, self.id = [hooks_dict, *extra], next(self._ids)
+        note_change(hooks_dict, "a hook was added")
 
     def remove(self) -> None:
         """Take the hook off; doing so twice is harmless."""
+        note_change(self._registries[0], "a hook was removed")
         for registry in self._registries:
             registry.pop(self.id, None)
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import backlit
-from backlit import Tensor
+from backlit import Tensor, _core
+from backlit._operators import hooks
 
 from ._groups import ProcessGroup, get_global_rank, get_group_rank, member_of
 from ._work import ReduceOp, Work
@@ -23,6 +24,8 @@ def for_members(body: Body) -> Body:
 
     @functools.wraps(body)
     def call(*args: Any, **keywords: Any) -> Any:
+        if _core.recording():
+            hooks.refuse_while_recording("communicate with other processes")
         positional = len(args) > position
         group = member_of(args[position] if positional else keywords.pop("group", None))
         if group is None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from backlit import Tensor
 from backlit._core import speed_up_members, tell
 from backlit._operators import hooks as diagnosis
+from backlit._operators.reliance import REPLAYERS, note_change
 from backlit.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ _KINDS = {"_parameters": "parameter", "_buffers": "buffer", "_modules": "module"
 def dotted(prefix: str, name: str) -> str:
     """The path of the member `name` of the module at `prefix`."""
     return f"{prefix}.{name}" if prefix else name
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
 
 
 class Members:
@@ -65,6 +70,8 @@ class Members:
         elif isinstance(value, Buffer):
             table = "_buffers"
         else:
+            if name != "training":  # Each mode has a recording of its own.
+                self.__note_change(state, name, value)
             object.__setattr__(self, name, value)
             return
         if table != home:  # the name now means another kind of thing
@@ -82,6 +89,7 @@ class Members:
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
 
     def __delattr__(self, name: str) -> None:
+        note_change(self, f"`{type(self).__name__}.{name}` was deleted")
         if (table := self.__table_of(name)) is None:
             object.__delattr__(self, name)
         else:
@@ -134,7 +142,12 @@ class Members:
         for hook in registration_hooks[table].values():
             if (replacement := hook(self, name, value)) is not None:
                 value = replacement
+        self.__note_change(self.__dict__[table], name, value)
         self.__dict__[table][name] = value
+
+    def __note_change(self, table: dict[str, Any], name: str, value: Any) -> None:
+        if REPLAYERS and not (name in table and _is_same(table[name], value)):
+            note_change(self, f"`{type(self).__name__}.{name}` was assigned")
 
     def __register(self, table: str, name: str, value: Any) -> None:
         self.__check_member(table, name, value)

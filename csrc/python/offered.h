@@ -1,0 +1,32 @@
+// Offers a tensor's properties and queries to __torch_function__.
+#pragma once
+
+#include "dispatch/call.h"
+#include "dispatch/overrides.h"
+
+namespace backlit {
+
+// Only the user's reads are offered: those of backlit's Python stand for PyTorch's C++.
+inline bool is_offered(Tensor& tensor) {
+  return (in_override_mode() || (Py_TYPE(&tensor) != tensor_type && has_override(&tensor))) &&
+         called_by_user();
+}
+
+template <Name kName, auto kGet>
+Ref offered_property(Tensor& tensor) {
+  return is_offered(tensor) ? hook("read_overridden", kName.text, tensor) : box(kGet(tensor));
+}
+
+template <Name kName, auto kGet>
+Ref offered_query(Tensor& tensor) {
+  return is_offered(tensor) ? hook("call_method_override", kName.text, tensor) : box(kGet(tensor));
+}
+
+template <Name kName, auto kRun>
+Ref offered_method(Tensor& tensor, PyObject* argument) {
+  if (!is_offered(tensor)) return kRun(tensor, argument);
+  return argument == Py_None ? hook("call_method_override", kName.text, tensor)
+                             : hook("call_method_override", kName.text, tensor, argument);
+}
+
+}  // namespace backlit
