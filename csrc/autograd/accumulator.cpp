@@ -23,7 +23,7 @@ TensorRef own_copy(const Tensor& leaf, TensorRef grad) {
     grad->base = nullptr;
     return grad;
   }
-  if (grad->strides == strides) return call<"clone">(grad);
+  if (grad->strides == strides && !thread_state.grad_enabled) return call<"clone">(grad);
   return call<"copy_">(call<"_new">(grad, leaf.shape, strides), grad);
 }
 

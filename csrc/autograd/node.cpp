@@ -117,8 +117,7 @@ Gradients unbox_gradients(PyObject* sequence, int count) {
   Gradients grads;
   for (PyObject* item : items_of(tuple)) {
     if (item != Py_None && !is_tensor(item))
-      fail_as(PyExc_TypeError, "a gradient must be a Tensor or None, but got ",
-              Py_TYPE(item)->tp_name);
+      fail("expected Variable or None as a gradient, but got ", Py_TYPE(item)->tp_name);
     grads.push_back(item == Py_None ? nullptr : &as_tensor(item));
   }
   return grads;

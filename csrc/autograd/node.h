@@ -38,6 +38,8 @@ class Saved {
   Ref unpack(Node& owner) const;
   // What can still be known of it, with no checks or hooks: a `_types.SavedValue`.
   Ref peek() const;
+  // Hands the tensor to the pack hook, as if that had been set when it was saved.
+  void pack_now(Node& owner);
   void release();
   PyObject* held() const { return value_; }
 

@@ -108,6 +108,15 @@ void Saved::pack(Tensor& tensor, const Edge& edge) {
   packed_ = true;
 }
 
+void Saved::pack_now(Node& owner) {
+  if (packed_) fail("Calling register_hooks on a saved tensor whose hooks have already been set");
+  if (released_) fail("Calling register_hooks on a saved tensor after it has been freed");
+  if (state_ != State::input && state_ != State::output)
+    fail("Calling register_hooks on a saved tensor with value None is forbidden");
+  const TensorRef tensor = expect_tensor(unpack(owner));
+  pack(*tensor, state_ == State::input ? gradient_edge(*tensor) : Edge{});
+}
+
 Ref Saved::with_history(const Tensor& values, Node& owner) const {
   TensorRef tensor = alias_of(values);
   share_tangents(values, *tensor);

@@ -45,12 +45,25 @@ Ref peek_saved(Node& node) {
   return box(values);
 }
 
+Saved& saved_at(Node& node, PyObject* slot) {
+  const int64_t index = PyLong_AsLong(slot);
+  if (index < 0 || index >= node.saved.size()) fail_as(PyExc_IndexError, "no such saved value");
+  return node.saved[index];
+}
+
+// With the pack hook that is set.
+Ref pack_saved(Node& node, PyObject* slot) {
+  if (!thread_state.pack) fail("there is no pack hook");
+  const NoGrad no_grad;
+  saved_at(node, slot).pack_now(node);
+  node.show_to_collector();
+  return nullptr;
+}
+
 Ref unpack_saved(Node& node, PyObject* slot) {
   if (slot != Py_None) {
-    const int64_t index = PyLong_AsLong(slot);
-    if (index < 0 || index >= node.saved.size()) fail_as(PyExc_IndexError, "no such saved value");
     const Scoped with_history(thread_state.grad_enabled, true);
-    return node.saved[index].unpack(node);
+    return saved_at(node, slot).unpack(node);
   }
   SmallVector<Ref, 4> values;
   for (const Saved& saved : node.saved) values.push_back(saved.unpack(node));
@@ -97,6 +110,7 @@ constexpr char kGrads[] = "grads", kSlot[] = "slot", kIndex[] = "index";
 PyMethodDef methods[] = {
     query<Node, GET(steal(PyLong_FromUnsignedLongLong(n.sequence)))>("_sequence_nr"),
     query<Node, peek_saved>("_peek"),
+    method<Node, pack_saved, kSlot>("_pack"),
     method<Node, unpack_saved, kSlot>("_unpack"),
     method<Node, output_of, kIndex>("_output"),
     method<Node, apply, kGrads>("_apply"),

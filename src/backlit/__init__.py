@@ -52,6 +52,7 @@ _LAZY = {
     "explain": "_diagnosis.explain",
     "draw": "_diagnosis.draw",
     "watch": "_diagnosis.watching",
+    "is_anomaly_check_nan_enabled": "autograd.anomaly_mode",
     "is_anomaly_enabled": "autograd.anomaly_mode",
     "vmap": "func",
     **dict.fromkeys(

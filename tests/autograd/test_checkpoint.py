@@ -4,7 +4,12 @@ import pytest
 
 import backlit
 from backlit import _core, nn
-from backlit.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
+from backlit.utils.checkpoint import (
+    CheckpointError,
+    checkpoint,
+    checkpoint_sequential,
+    set_checkpoint_early_stop,
+)
 
 
 def step(run):
@@ -54,3 +59,12 @@ def test_an_overwritten_argument_is_caught():
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("early_stop", [False, True])
+def test_early_stop_can_be_set_for_a_block(early_stop):
+    x, ends = backlit.ones((), requires_grad=True), []
+    with set_checkpoint_early_stop(early_stop):
+        y = checkpoint(lambda x: (x.sin(), ends.append(0))[0], x, use_reentrant=False)
+    y.backward()
+    assert len(ends) == (1 if early_stop else 2)

@@ -79,7 +79,7 @@ def test_an_unused_output_arrives_as_zeros_or_none(materialize):
         (lambda ctx, g: g, RuntimeError, "incorrect number of gradients"),
         (lambda ctx, g: (g[:1], None), RuntimeError, "invalid gradient at index 0"),
         (lambda ctx, g: (g, g), RuntimeError, "different than None at position 2"),
-        (lambda ctx, g: (1.0, None), TypeError, "Tensor or None"),
+        (lambda ctx, g: (1.0, None), RuntimeError, "Variable or None"),
     ],
 )
 def test_what_backward_returns_is_checked(backward, error, phrase):

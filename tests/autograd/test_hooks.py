@@ -99,3 +99,30 @@ def test_index_tensors_go_through_saved_tensors_hooks():
         picked = x[:, backlit.tensor([2, 2])]
     picked.sum().backward()
     assert (packed, x.grad.tolist()) == ([[2, 2]], [[0, 0, 2]] * 2)
+
+
+def test_hooks_on_one_saved_tensor():
+    x = backlit.tensor(3.0, requires_grad=True)
+    for y, name in (x.sin(), "_raw_saved_self"), (x.exp(), "_raw_saved_result"):
+        (wanted,) = backlit.autograd.grad(y, x, retain_graph=True)
+        saved, unpacked = getattr(y.grad_fn, name), []
+        saved.register_hooks(
+            backlit.Tensor.item, lambda n, seen=unpacked: seen.append(n) or x.new_tensor(n)
+        )
+        with pytest.raises(RuntimeError, match="already been set"):
+            saved.register_hooks(abs, abs)
+        assert backlit.autograd.grad(y, x) == (wanted,) and len(unpacked) == 1
+    y = x.sin()
+    y.backward()
+    with pytest.raises(RuntimeError, match="freed"):
+        y.grad_fn._raw_saved_self.register_hooks(abs, abs)
+
+
+def test_mutation_of_saved_tensors_can_be_allowed():
+    x = backlit.tensor(3.0, requires_grad=True)
+    with graph.allow_mutation_on_saved_tensors():
+        y = x * 1
+        square = y * y
+        y.sin_()
+        square.backward()
+    assert x.grad == 6

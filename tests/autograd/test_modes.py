@@ -89,3 +89,17 @@ def test_strong_zeros_keep_a_nan_that_matters():
     with strong_zeros():
         (BAD_ROW @ w).sum().backward()
     assert w.grad[0].isnan() and w.grad[1].isinf()
+
+
+def test_whether_anomaly_detection_looks_for_nan():
+    with set_detect_anomaly(True, check_nan=False):
+        assert backlit.is_anomaly_enabled() and not backlit.is_anomaly_check_nan_enabled()
+    assert backlit.is_anomaly_check_nan_enabled()
+
+
+def test_a_gradient_with_a_graph_is_a_copy_of_the_leafs_dtype():
+    x = backlit.ones((), requires_grad=True)
+    with pytest.raises(NotImplementedError, match="dtype"):
+        x.grad_dtype = backlit.float64
+    x.sin().backward(create_graph=True)
+    assert type(x.grad.grad_fn).__name__ == "CopyBackwards" and x.grad.dtype is x.grad_dtype

@@ -105,3 +105,11 @@ def test_normalize_and_grid():
         normalize(Image.fromarray(PIXELS))
     with pytest.raises(AttributeError, match="ColorJitter is not available"):
         transforms.ColorJitter()
+
+
+def test_kmnist_has_its_own_folder_and_classes(tmp_path):
+    (folder := tmp_path / "KMNIST" / "raw").mkdir(parents=True)
+    write_idx(folder / "t10k-images-idx3-ubyte.gz", PIXELS)
+    write_idx(folder / "t10k-labels-idx1-ubyte.gz", np.arange(6, dtype=np.uint8))
+    dataset = datasets.KMNIST(tmp_path, train=False)
+    assert dataset.classes[dataset[1][1]] == "ki"

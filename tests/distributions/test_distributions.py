@@ -198,3 +198,15 @@ def test_what_is_missing_says_so():
         D.Wishart(3)
     with pytest.raises(NotImplementedError, match=r"Cauchy.*Normal"):
         D.kl_divergence(D.Cauchy(0, 1), D.Normal(0, 1))
+
+
+@pytest.mark.parametrize("logit", [-30, -0.01, 0, 0.003, 2, 30])
+def test_continuous_bernoulli_against_its_integrals(logit):
+    distribution = D.ContinuousBernoulli(logits=double(logit))
+    x = backlit.linspace(0, 1, 20_001, dtype=backlit.float64)
+    density = distribution.log_prob(x).exp()
+    moments = [backlit.trapezoid(density * x**power, x).item() for power in range(3)]
+    mean, variance = distribution.mean.item(), distribution.variance.item()
+    assert moments == pytest.approx([1, mean, variance + mean**2], rel=1e-5)
+    assert distribution.cdf(distribution.icdf(x)).allclose(x, atol=1e-6)
+    assert distribution.cdf(x)[1:].allclose(backlit.cumulative_trapezoid(density, x), atol=1e-5)

@@ -21,6 +21,8 @@ SCALAR = {
     "Categorical-logits": lambda D, t: D.Categorical(logits=t.real(4)),
     "Cauchy": lambda D, t: D.Cauchy(t.real(2, 3), t.positive(3)),
     "Chi2": lambda D, t: D.Chi2(t.positive(3)),
+    "ContinuousBernoulli": lambda D, t: D.ContinuousBernoulli(t.unit(2, 3)),
+    "ContinuousBernoulli-logits": lambda D, t: D.ContinuousBernoulli(logits=t.real(3)),
     "Exponential": lambda D, t: D.Exponential(t.positive(2, 3)),
     "FisherSnedecor": lambda D, t: D.FisherSnedecor(t.positive(3), t.positive(2, 3) * 3),
     "Gamma": lambda D, t: D.Gamma(t.positive(2, 3), t.positive(3)),

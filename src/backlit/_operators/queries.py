@@ -27,6 +27,18 @@ def nbytes(self: Tensor) -> int:
     return self.numel() * self.element_size()
 
 
+def _keep_grad_dtype(self: Tensor, dtype: Any) -> None:
+    if dtype is not self.dtype:
+        raise NotImplementedError("in backlit a gradient always has its tensor's dtype")
+
+
+setattr(  # noqa: B010
+    Tensor,
+    "grad_dtype",
+    property(lambda self: self.dtype, _keep_grad_dtype, doc="The dtype of `.grad`: its own."),
+)
+
+
 def _is_on(kind: str) -> property:
     def getter(self: Tensor) -> bool:
         return self.device.type == kind

@@ -128,6 +128,13 @@ class FashionMNIST(MNIST):
     ]  # fmt: skip
 
 
+class KMNIST(MNIST):
+    """Cursive Japanese in MNIST's format (Clanuwat and others), from `root/KMNIST/raw`."""
+
+    mirrors: ClassVar[list[str]] = ["http://codh.rois.ac.jp/kmnist/dataset/kmnist/"]
+    classes: Sequence[str] = ["o", "ki", "su", "tsu", "na", "ha", "ma", "ya", "re", "wo"]
+
+
 class CIFAR10(VisionDataset):
     """Colour photographs of 32x32 pixels in 10 classes (Krizhevsky)."""
 

@@ -41,8 +41,3 @@ def stop(supervise: Supervise) -> None:
     if supervise in layers:
         layers.remove(supervise)
     _install(layers)
-
-
-def is_on(supervise: Supervise) -> bool:
-    """Say whether a supervisor is in force on this thread."""
-    return supervise in _layers()

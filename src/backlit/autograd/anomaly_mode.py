@@ -21,11 +21,17 @@ def _refuse_nan(run: Run, node: Node, grads: Gradients) -> Gradients:
 
 class _Setting:
     enabled = False
+    check_nan = True
 
 
 def is_anomaly_enabled() -> bool:
     """Say whether anomaly detection is on."""
     return _Setting.enabled
+
+
+def is_anomaly_check_nan_enabled() -> bool:
+    """Say whether anomaly detection, when it is on, looks for NaN."""
+    return _Setting.check_nan
 
 
 class set_detect_anomaly:
@@ -39,8 +45,8 @@ class set_detect_anomaly:
 
     @staticmethod
     def _set(mode: bool, check_nan: bool) -> tuple[bool, bool]:
-        before = _Setting.enabled, _supervision.is_on(_refuse_nan)
-        _Setting.enabled = mode
+        before = _Setting.enabled, _Setting.check_nan
+        _Setting.enabled, _Setting.check_nan = mode, check_nan
         _supervision.stop(_refuse_nan)
         if mode and check_nan:
             _supervision.start(_refuse_nan)

@@ -15,6 +15,7 @@ from ._hooks import GradientEdge, RemovableHandle, add_hook, hooks_of_node
 __all__ = [
     "GradientEdge",
     "Node",
+    "allow_mutation_on_saved_tensors",
     "disable_saved_tensors_hooks",
     "get_gradient_edge",
     "increment_version",
@@ -56,6 +57,10 @@ def _saved_attributes(node: Node) -> list[str]:
 def _getattr(self: Node, name: str) -> Any:
     if name in (attributes := _saved_attributes(self)):
         return self._unpack(attributes.index(name))
+    if name.removeprefix("_raw") in attributes:
+        return SavedTensor(self, attributes.index(name.removeprefix("_raw")))
+    if name == "_raw_saved_tensors" and hasattr(type(self), "saved_tensors"):
+        return tuple(SavedTensor(self, slot) for slot in range(len(self._peek())))
     raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
 
@@ -115,6 +120,27 @@ class saved_tensors_hooks:
 
     def __exit__(self, *exception: object) -> None:
         _core.set_pack(self._outer.pop())
+
+
+class SavedTensor:
+    """One tensor that a node keeps, as `grad_fn._raw_saved_self` and its kind give it."""
+
+    def __init__(self, node: Node, slot: int) -> None:
+        self._node, self._slot = node, slot
+
+    def register_hooks(
+        self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+    ) -> None:
+        """Have the node keep `pack_hook(tensor)` from now on, as `saved_tensors_hooks` would."""
+        if not (callable(pack_hook) and callable(unpack_hook)):
+            raise TypeError("register_hooks needs two functions: one to pack, and one to unpack")
+        with saved_tensors_hooks(pack_hook, unpack_hook):
+            self._node._pack(self._slot)
+
+
+def allow_mutation_on_saved_tensors() -> saved_tensors_hooks:
+    """Inside it, nodes save copies, so that a later in-place edit cannot spoil a gradient."""
+    return saved_tensors_hooks(lambda tensor: tensor.detach().clone(), lambda copy: copy)
 
 
 class save_on_cpu(saved_tensors_hooks):

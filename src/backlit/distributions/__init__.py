@@ -10,6 +10,7 @@ from backlit.distributions.categorical import Categorical
 from backlit.distributions.cauchy import Cauchy
 from backlit.distributions.chi2 import Chi2
 from backlit.distributions.constraint_registry import biject_to, transform_to
+from backlit.distributions.continuous_bernoulli import ContinuousBernoulli
 from backlit.distributions.dirichlet import Dirichlet
 from backlit.distributions.distribution import Distribution
 from backlit.distributions.exp_family import ExponentialFamily
@@ -79,6 +80,7 @@ __all__ = [
     "Cauchy",
     "Chi2",
     "ComposeTransform",
+    "ContinuousBernoulli",
     "CumulativeDistributionTransform",
     "Dirichlet",
     "Distribution",
@@ -134,7 +136,6 @@ __all__ = [
 ]
 
 _NOT_BUILT = {
-    "ContinuousBernoulli",
     "CorrCholeskyTransform",
     "GeneralizedPareto",
     "LKJCholesky",

@@ -16,6 +16,7 @@ from backlit.distributions.beta import Beta
 from backlit.distributions.binomial import Binomial
 from backlit.distributions.categorical import Categorical
 from backlit.distributions.cauchy import Cauchy
+from backlit.distributions.continuous_bernoulli import ContinuousBernoulli
 from backlit.distributions.dirichlet import Dirichlet
 from backlit.distributions.distribution import Distribution
 from backlit.distributions.exp_family import ExponentialFamily
@@ -169,13 +170,14 @@ def _normals(p: Normal, q: Normal) -> Tensor:
     return (ratio**2 + ((p.loc - q.loc) / q.scale) ** 2 - 1 - 2 * ratio.log()) * 0.5
 
 
+@register_kl(ContinuousBernoulli, Normal)
 @_from_each([Beta, Exponential, Gamma, Gumbel, Laplace, Pareto, Uniform], Normal)
 def _to_normal(p: Distribution, q: Normal) -> Tensor:
     mean_square = p.variance + (p.mean - q.loc) ** 2
     return mean_square / (2 * q.variance) + q.scale.log() + HALF_LOG_TWO_PI - p.entropy()
 
 
-@_from_each([Beta, Exponential, Gamma, Pareto, Uniform], Exponential)
+@_from_each([Beta, ContinuousBernoulli, Exponential, Gamma, Pareto, Uniform], Exponential)
 def _to_exponential(p: Distribution, q: Exponential) -> Tensor:
     return _if_covered(p, q, q.rate * p.mean - q.rate.log() - p.entropy())
 
@@ -193,7 +195,7 @@ def _to_pareto(p: Distribution, q: Pareto) -> Tensor:
     return _if_covered(p, q, cross - p.entropy())
 
 
-@_from_each([Beta, Uniform], Uniform)
+@_from_each([Beta, ContinuousBernoulli, Uniform], Uniform)
 def _to_uniform(p: Distribution, q: Uniform) -> Tensor:
     return _if_covered(p, q, q.entropy() - p.entropy())
 
@@ -214,6 +216,11 @@ def _to_laplace(p: Laplace | Normal, q: Laplace) -> Tensor:
             gap * (gap / math.sqrt(2)).erf() + math.sqrt(2 / math.pi) * (-(gap**2) / 2).exp()
         )
     return mean_distance * p.scale / q.scale + (2 * q.scale).log() - p.entropy()
+
+
+@_from_each([Beta, ContinuousBernoulli, Uniform], ContinuousBernoulli)
+def _to_continuous_bernoulli(p: Distribution, q: ContinuousBernoulli) -> Tensor:
+    return _if_covered(p, q, q._log_normalizer() - q.logits * p.mean - p.entropy())
 
 
 @register_kl(Uniform, Beta)
@@ -252,7 +259,8 @@ def _gaussians(p: _Gaussian, q: _Gaussian) -> Tensor:
 
 @_from_each([Exponential, Gamma, Gumbel, Laplace, Normal, Pareto], Beta)
 @_from_each([Exponential, Gamma, Gumbel, Laplace, Normal, Pareto], Uniform)
-@_from_each([Beta, Exponential, Gamma, Gumbel, Laplace, Normal], Pareto)
+@_from_each([Exponential, Gamma, Gumbel, Laplace, Normal, Pareto], ContinuousBernoulli)
+@_from_each([Beta, ContinuousBernoulli, Exponential, Gamma, Gumbel, Laplace, Normal], Pareto)
 @_from_each([Gumbel, Laplace, Normal], Exponential)
 @_from_each([Gumbel, Laplace, Normal], Gamma)
 @register_kl(Poisson, Bernoulli)

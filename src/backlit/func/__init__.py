@@ -1,5 +1,6 @@
 """Transforms of functions, which nest in any order: derivatives, Jacobians and `vmap`."""
 
+from ._functionalize import functionalize
 from ._jacobians import hessian, jacfwd, jacrev, linearize
 from ._jvp import jvp
 from ._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
@@ -8,6 +9,7 @@ from ._vmap import vmap
 
 __all__ = [
     "functional_call",
+    "functionalize",
     "grad",
     "grad_and_value",
     "hessian",

@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import backlit
@@ -21,6 +22,19 @@ Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManage
 
 class CheckpointError(RuntimeError):
     """The recomputation did not repeat the forward pass."""
+
+
+_early_stop: ContextVar[bool | None] = ContextVar("early_stop", default=None)
+
+
+@contextlib.contextmanager
+def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
+    """Inside it, `checkpoint` takes this for its `early_stop`."""
+    token = _early_stop.set(enable)
+    try:
+        yield
+    finally:
+        _early_stop.reset(token)
 
 
 class _Conditions:
@@ -232,6 +246,8 @@ def checkpoint(
         with conditions.restored(), second:
             function(*given, **kwargs)
 
+    if (chosen := _early_stop.get()) is not None:
+        early_stop = chosen
     region = _Region(again, args, determinism_check == "default", early_stop)
     with saved_tensors_hooks(region.pack, region.unpack), first:
         return function(*args, **kwargs)
