@@ -99,12 +99,17 @@ build/%/.built: pyproject.toml CMakeLists.txt $(NATIVE)
 build/asan/.built: CHECKS = address,undefined
 build/tsan/.built: CHECKS = thread
 
+THREADED = tests/kernels tests/fusion/test_deferring.py tests/autograd/test_engine.py \
+	tests/robustness/test_concurrency.py
+
+# ThreadSanitizer cannot see how NumPy's own threads wait for each other, nor follow a fork.
 sanitize: $(VENV)/.tools build/asan/.built build/tsan/.built
 	$(call PRELOAD,libasan.so) PYTHONMALLOC=malloc UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=512 \
 		$(call SANITIZED,asan) --ignore tests/parity
-	$(call PRELOAD,libtsan.so) TSAN_OPTIONS=halt_on_error=1 $(call SANITIZED,tsan) -k "not fork" \
-		tests/kernels/test_thread_pool.py tests/robustness/test_concurrency.py
+	$(call PRELOAD,libtsan.so) OPENBLAS_NUM_THREADS=1 \
+		TSAN_OPTIONS=halt_on_error=1:suppressions=$(abspath tests/robustness/tsan_suppressions.txt) \
+		$(call SANITIZED,tsan) -k "not fork" $(THREADED)
 
 # The wheel is built from the sdist, and tagged with the oldest glibc that it runs on.
 dist: $(VENV)/.tools

@@ -107,7 +107,8 @@ def test_a_leaf_alone_and_no_graph():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_pans_zooms_and_shows_source_offline(tmp_path):
+def test_the_page_pans_zooms_and_shows_source_offline(tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_PRELOAD", raising=False)  # A browser hangs under a sanitizer's runtime.
     playwright = pytest.importorskip("playwright.sync_api")
     draw(small()).save(path := tmp_path / "graph.html")
     with playwright.sync_playwright() as driver:
