@@ -37,6 +37,56 @@ def test_after_memory_runs_out(size):
     assert subprocess.check_output(command, text=True, timeout=120) == "3.0\n"
 
 
+# Runs some work under a cap that it cannot meet, three times over, and then without the cap.
+RETRYING = """
+import resource, backlit
+{setup}
+def use(room):
+    with open("/proc/self/statm") as status:
+        used = int(status.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + room, resource.getrlimit(resource.RLIMIT_AS)[1]))
+use(16 << 20)
+for _ in range(3):
+    try:
+        work()
+    except (MemoryError, RuntimeError) as error:
+        print(isinstance(error, MemoryError) or "can't allocate memory" in str(error))
+use(1 << 30)
+print(work())
+"""
+GREEDY = {
+    "backward": """
+w = backlit.ones(1, requires_grad=True)
+first = w.expand(1 << 24)[0]
+def work():
+    return backlit.autograd.grad(first * 3, w, retain_graph=True)[0].item()
+""",
+    "replay": """
+step = backlit.compile(lambda x: x.repeat(1 << 24).cumsum(0)[2].clone(), mode="replay")
+step(backlit.zeros(1)), step(backlit.zeros(1))
+held = [backlit.empty(1 << 24) for _ in range(4)]  # Whatever the buffer cache had.
+def work():
+    return step(backlit.ones(1)).item()
+""",
+    "loader": """
+loader = backlit.utils.data.DataLoader([backlit.ones(1).expand(1 << 23)] * 6, 2)
+def work():
+    return sum(batch[0, 0].item() for batch in loader)
+""",
+}
+
+
+@pytest.mark.own_allocator
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+@pytest.mark.parametrize("work", GREEDY)
+def test_work_that_ran_out_of_memory_can_be_run_again(work):
+    command = [sys.executable, "-c", RETRYING.format(setup=GREEDY[work])]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == [
+        *["True"] * 3,
+        "3.0",
+    ]
+
+
 def test_after_an_allocation_fails_in_backward():
     x = backlit.ones(3, requires_grad=True)
     y = x.exp()

@@ -42,7 +42,9 @@ class Search:
         saved = (v for s in self.steps for part in s.parts for v in graphs.saved(part).values())
         constants = [loss, *(value for value in saved if isinstance(value, Tensor))]
         constants += [s.node.variable for s in self.steps if graphs.is_leaf_node(s.node)]
-        self.sites = {step.node._origin[:2]: step.node._origin for step in self.steps}
+        origins = (step.node._origin for step in self.steps)
+        # By id, since hashing code takes time in its length.
+        self.sites = {(id(origin.code), origin.offset): origin for origin in origins}
         statements = {source.statement(source.syntax(origin)) for origin in self.sites.values()}
         self.read = set().union(*map(_names_in, statements))
         constants += [self.variables[name] for name in sorted(self.read) if name in self.variables]
@@ -72,13 +74,13 @@ class Search:
 
     def _cutting_calls(self) -> Iterator[tuple[Origin, str]]:
         """Yield the calls that could cut a graph, in the functions that built this one."""
-        by_code: dict[Any, list[Origin]] = {}
+        by_code: dict[int, list[Origin]] = {}
         for origin in self.sites.values():
-            by_code.setdefault(origin.code, []).append(origin)
-        by_code.pop(None, None)
-        for code, origins in by_code.items():
+            if origin.code:
+                by_code.setdefault(id(origin.code), []).append(origin)
+        for origins in by_code.values():
             last, lines = max(o.offset for o in origins), {o.line for o in origins}
-            for each in dis.get_instructions(code):
+            for each in dis.get_instructions(origins[0].code):
                 if each.offset < last and each.opname in _LOOKUPS and each.argval in _CUTTING:
                     origin = origins[0]._replace(offset=each.offset)
                     # What is assigned to a variable that the graph never reads is not its input.
