@@ -55,7 +55,7 @@ def added_globals() -> dict[str, Any]:
 
 @functools.cache
 def standard_globals() -> dict[str, Any]:
-    renamed = {
+    renamed: dict[Any, str] = {
         _encode_latin1: "_codecs.encode",
         _filled_bytearray: "builtins.bytearray",
         **{dtype: f"torch.{str(dtype).rpartition('.')[2]}" for dtype in STORAGE_CLASSES},

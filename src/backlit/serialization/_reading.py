@@ -76,7 +76,7 @@ class Reader:
                 raise
             raise pickle.UnpicklingError(f"{name} is damaged or truncated: {error!r}") from error
 
-    def _place(self, storage: UntypedStorage, location: str) -> UntypedStorage:
+    def _place(self, storage: UntypedStorage, location: Any) -> UntypedStorage:
         target = self.map_location
         if callable(target):
             if (placed := target(storage, location)) is not None:
