@@ -195,7 +195,8 @@ Ref Program::run(std::span<PyObject*> given) {
   int64_t done = 0;
   for (const Step& step : steps) {
     std::visit(runner, step);
-    if (++done % 256 == 0) succeeded(PyErr_CheckSignals());
+    const bool is_brief = std::holds_alternative<PointwiseStep>(step);
+    if (!is_brief || ++done % 256 == 0) succeeded(PyErr_CheckSignals());
   }
   SmallVector<TensorRef, 4> tensors;
   for (const Place& result : results) tensors.push_back(result.tensor());

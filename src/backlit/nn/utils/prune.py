@@ -147,7 +147,7 @@ class _ByAmount(BasePruningMethod):
         self.amount: Any = amount
 
     def _count(self, size: int) -> Any:
-        count = self.amount if isinstance(self.amount, Integral) else round(self.amount * size)
+        count: Any = self.amount if isinstance(self.amount, Integral) else round(self.amount * size)
         if count > size:
             raise ValueError(f"amount={count} should be at most the {size} that are left to prune")
         return count
