@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from devices.comparing import SIMULATED, assert_same, needs_simulator, rehearsal
+from table.replaying import assert_replays
 from table.samples import CASES, tracked_arguments
 
 import backlit
@@ -125,3 +126,8 @@ def test_no_trip_through_the_host(monkeypatch):
 def test_special_functions_that_share_one_entry(name):
     function, x = getattr(backlit.special, name), backlit.tensor([0.3, 0.9]).double()
     assert_same(function(x.cuda()), function(x))
+
+
+@pytest.mark.parametrize("case", [c for c in NATIVE if c.number == 0], ids=str)
+def test_replay(case):
+    assert_replays(case, "cuda")

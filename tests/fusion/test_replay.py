@@ -7,6 +7,7 @@ import pytest
 import backlit
 from backlit import nn
 from backlit._fusion.replay import MOST_MISSES, MOST_RECORDINGS
+from backlit.distributions import Independent, Normal
 from backlit.nn import functional as F
 from backlit.utils.checkpoint import checkpoint
 
@@ -331,3 +332,49 @@ def test_the_warning_names_an_attribute_or_the_arguments():
     with pytest.warns(UserWarning, match="arguments keep changing"):
         for i in range(MOST_MISSES + 1):
             function(backlit.ones(i))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "unwrap"),
+    [
+        (lambda x: {x}, set.pop),
+        (lambda x: lambda: x, lambda closure: closure()),
+        (lambda x: Independent(Normal(x, 1.0), 1), lambda distribution: distribution.mean),
+    ],
+)
+def test_a_result_that_hides_tensors_is_never_stale(wrap, unwrap):
+    function = replayed(lambda x: wrap(x * 2))
+    assert [unwrap(function(backlit.full((1,), float(i)))) for i in range(4)] == [0, 2, 4, 6]
+
+
+def test_the_sign_of_zero_and_the_default_device_choose_the_recording():
+    function = replayed(lambda k: backlit.ones(()) / k)
+    assert [function(k) > 0 for k in (0.0, 0.0, 0.0, -0.0)] == [True, True, True, False]
+    with backlit.device("meta"):
+        assert function(0.0).is_meta
+
+
+def test_a_running_product_may_meet_zeros_later():
+    x = backlit.ones(3, requires_grad=True)
+    function = replayed(lambda: backlit.autograd.grad(x.cumprod(0).sum(), x)[0])
+    assert [function().tolist() for _ in range(3)] == [[3, 2, 1]] * 3
+    x.data[1] = 0
+    assert function().tolist() == [1, 2, 0]
+
+
+def test_sampling_by_rejection_is_refused_at_once():
+    function = replayed(nn.init.trunc_normal_)
+    function(backlit.ones(1))
+    with pytest.raises(RuntimeError, match="rejection"):
+        function(backlit.ones(1))
+
+
+def test_an_assignment_to_a_module_warns():
+    class Counting(nn.Module):
+        def forward(self):
+            self.calls = getattr(self, "calls", 0) + 1
+
+    function = replayed(Counting())
+    function()
+    with pytest.warns(UserWarning, match="assigns `Counting.calls`"):
+        function()

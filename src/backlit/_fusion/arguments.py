@@ -9,6 +9,8 @@ from .._core import Tensor
 from ..nn import Module
 from ..nn._nested import map_tensors
 
+_SEQUENCES = tuple, list
+
 
 class _Identity:
     """Stands for an object in a key, and keeps it alive so that its id stays its own."""
@@ -62,11 +64,13 @@ def key_of(value: Any, tensors: list[Tensor]) -> Hashable:
         if not varies(value):
             return _Identity(value)
         tensors.append(value)
-        return value.shape, value.stride(), value.dtype, value.device
-    if isinstance(value, tuple | list):
+        return value.shape, value.stride(), value.dtype, id(value.device)  # One object each.
+    if isinstance(value, _SEQUENCES):
         return type(value), *[key_of(item, tensors) for item in value]
     if isinstance(value, dict):
         return type(value), *[(name, key_of(item, tensors)) for name, item in value.items()]
+    if isinstance(value, float):  # Equality confuses the two zeros, and never holds for NaN.
+        return value.__class__.__name__, value.hex()
     if isinstance(value, Hashable):
         return type(value), value, setting_of(value), *map(_Identity, tensors_held_by(value))
     raise TypeError(

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable
+from enum import Enum
+from numbers import Number
+from types import NoneType
 from typing import Any, NamedTuple
 
 from .. import _core
 from .._core import Tensor
 from .._operators.reliance import REPLAYERS
+from .._types import device, dtype
 from ..nn import Module
 from ..nn._nested import map_tensors
 from ..nn._warnings import warn
 from ..nn.modules._hooks import CALL_TABLES, every_module
-from .arguments import HasGraph, key_of, nested_tensors, setting_of, tensors_held_by, varies
+from .arguments import HasGraph, key_of, nested_tensors, setting_of, varies
 from .refusals import refuse_replaced_state, refuse_while_recording
 
 # The least recently used recording goes when there are more.
@@ -22,6 +26,8 @@ MOST_RECORDINGS = 16
 MOST_MISSES = 2 * MOST_RECORDINGS
 
 _PLACEHOLDER = _core.function("_new")(None, (0,), device="cpu")
+# Results that cannot hide a tensor.
+_PLAIN = NoneType, Number, str, bytes, Enum, dtype, device
 
 
 class _Recording(NamedTuple):
@@ -42,11 +48,11 @@ def _filled(layout: list[Any], tensors: tuple[Tensor, ...]) -> Any:
 
 def _can_be_rebuilt(result: Any) -> bool:
     """Say whether new tensors with no history, in the same containers, are as good as a result."""
-    if isinstance(result, Tensor):
+    if type(result) is Tensor:
         return not result.requires_grad or (result.grad_fn is not None and _is_spent(result))
     if isinstance(result, tuple | list | dict):
         return all(map(_can_be_rebuilt, result.values() if isinstance(result, dict) else result))
-    return not tensors_held_by(result)
+    return isinstance(result, _PLAIN)
 
 
 def _is_spent(tensor: Tensor) -> bool:
@@ -119,12 +125,14 @@ class Replayer:
             return _core.call_deferred(self.function, args, keywords)
         tensors: list[Tensor] = []
         try:
-            arguments = key_of((args, keywords), tensors) if args or keywords else None
+            arguments = key_of(args, tensors) if args else None
+            named = key_of(keywords, tensors) if keywords else None
         except HasGraph:
             known = None
         else:
             tracking = _core.get_grad_enabled(), _core.get_inference_mode()
-            key = arguments, tracking, _core.get_default_dtype(), setting_of(self.owner)
+            defaults = _core.get_default_dtype(), id(_core.get_default_device())
+            key = arguments, named, tracking, defaults, setting_of(self.owner)
             known = self.recordings[key] = self.recordings.pop(key, [])
         if known is None:
             return _core.call_deferred(self.function, args, keywords)

@@ -39,8 +39,13 @@ def _cumprod_back(grad: Any, input: Any, out: Any, dim: int) -> Any:
     if _is_trivial(input):
         return grad
     input, out = input.conj(), out.conj()
-    # Division is quicker, but needs a look at the values, which a wrapper cannot give.
-    if input._payload is None and not input.is_meta and input.all():
+    # Division is quicker, but needs a look at the values, which no wrapper or replay can give.
+    if (
+        input._payload is None
+        and not input.is_meta
+        and not ops.library._core.recording()
+        and input.all()
+    ):
         return ops._cumsum_from_end(grad * out, dim) / input
     return _shifted(out, dim, 1, 1) * _carried(grad, _shifted(input, dim, -1, 0), dim, -1)
 

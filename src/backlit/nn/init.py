@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 import backlit
+from backlit._operators import hooks
 from backlit.nn._warnings import warn
 
 if TYPE_CHECKING:
@@ -77,6 +78,8 @@ def trunc_normal_(
         log_density = (peak - ((values - mean) / std) ** 2) / 2
         return values, backlit.empty_like(tensor).uniform_(generator=generator).log() > log_density
 
+    if backlit._core.recording():
+        hooks.refuse_while_recording("sample by rejection")
     values, rejected = propose()
     while rejected.any():
         fresh, rejected_again = propose()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from backlit import Tensor
-from backlit._core import speed_up_members, tell
+from backlit._core import recording, speed_up_members, tell
 from backlit._operators import hooks as diagnosis
 from backlit._operators.reliance import REPLAYERS, note_change
 from backlit.nn.parameter import Buffer, Parameter
@@ -32,6 +34,15 @@ def dotted(prefix: str, name: str) -> str:
 
 def _is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+def _warn_of_frozen_assignment(target: str) -> None:
+    if not sys._getframe(2).f_globals.get("__name__", "").startswith("backlit."):
+        warnings.warn(
+            f'a function compiled with mode="replay" assigns `{target}`, which later calls will '
+            "not do: return the value, or update a tensor in place",
+            stacklevel=3,
+        )
 
 
 class Members:
@@ -61,6 +72,8 @@ class Members:
         tell("member_set", self, name, value)
         state = self.__dict__
         home = self.__table_of(name)
+        if recording() and not _is_same((state[home] if home else state).get(name, value), value):
+            _warn_of_frozen_assignment(f"{type(self).__name__}.{name}")
         if isinstance(value, Parameter):
             table = "_parameters"
         elif isinstance(value, Members) and home != "_parameters":
