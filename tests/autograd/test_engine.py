@@ -155,7 +155,10 @@ def test_threads_add_into_one_leaf_without_losing_updates():
     assert (x.grad == 80).all()
 
 
-def test_an_interrupt_stops_the_pass_and_leaves_the_library_working():
+def test_an_interrupt_stops_the_pass_and_leaves_the_library_working(request):
+    # A shell's background job starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     x = leaf(1.0)
     y = x * 2
     z = y * 3
