@@ -47,6 +47,24 @@ def test_the_error_for_mixed_devices_says_where_each_was_made():
         model(weights)
 
 
+def test_the_error_for_mixed_devices_finds_the_line_to_change():
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = [nn.Linear(2, 2)]
+
+    batch, state = backlit.ones(2, 2, device="cuda"), backlit.zeros(1, 2)
+    with pytest.raises(RuntimeError, match=r"state = .*made on cpu"):
+        nn.GRU(2, 2).cuda()(batch, state)
+    stack = Stack().cuda()
+    with pytest.raises(RuntimeError, match=r"write `self\.layers = \w+\.nn\.ModuleList"):
+        stack.layers[0](batch)
+    unmoved = backlit.ones(2, 2)
+    unmoved.to("cuda")
+    with pytest.raises(RuntimeError, match=r"write `unmoved = unmoved\.to\('cuda'\)`"):
+        batch @ unmoved
+
+
 @pytest.mark.parametrize(
     "mix",
     [

@@ -46,6 +46,20 @@ def _stacked(node: Any, library: str) -> str:
     return ast.unparse(node)
 
 
+def _instead_of_parameter(node: Any) -> str | None:
+    """Return the advice for `module.w = Parameter(...)`, where a plain tensor would be refused."""
+    match source.statement(node):
+        case ast.Assign([ast.Attribute() as held], ast.Call(maker, [data, *_]) as call):
+            name, value = ast.unparse(held), ast.unparse(data)
+            if call is not node or not ast.unparse(maker).endswith("Parameter"):
+                return None
+            if source.reads(data, name):
+                return f"leave `{name}` as it is, and compute with a local `{held.attr} = {value}`"
+            if not name.startswith("self.") or name.count(".") > 1:
+                return f"write `del {name}; {name} = {value}`"
+    return None
+
+
 def _rewrapped(origin: Origin, node: Any, from_list: bool = False) -> Account:
     data = node.args[0] if isinstance(node, ast.Call) and node.args else None
     library = source.library(origin)
@@ -56,7 +70,8 @@ def _rewrapped(origin: Origin, node: Any, from_list: bool = False) -> Account:
     return (
         f"{names.quoted(source.text_of(getattr(node, 'func', None)), 'this')} makes a new leaf",
         "it copies the values of the tensors that it is given, and not their history",
-        source.suggestion(node, replacement)
+        _instead_of_parameter(node)
+        or source.suggestion(node, replacement)
         or f"use the tensor itself, or join several with `{library}.stack`",
     )
 
@@ -67,6 +82,16 @@ def _rewrapping_call(node: Any) -> Any:
         callee = source.text_of(getattr(node, "func", None)) or ""
         if callee.lower().endswith(("tensor", "asarray")):
             return node
+    return None
+
+
+def _filled(number: Any, tensor: str) -> str | None:
+    """Return what takes the place of a `full` around a number, since that takes no tensor."""
+    match getattr(number, "parent", None):
+        case ast.Call(ast.Attribute(_, "full" | "new_full"), [size, value]) if value is number:
+            return f"({tensor}).expand({ast.unparse(size)})"
+        case ast.Call(ast.Attribute(_, "full_like"), [like, value]) if value is number:
+            return f"({tensor}).expand_as({ast.unparse(like)})"
     return None
 
 
@@ -81,6 +106,8 @@ def _python_number(origin: Origin, node: Any) -> Account:
         # It would cut the graph again, so it has to go too.
         replaced, advice = wrapper, f"{advice}; join several with `{source.library(origin)}.stack`"
         replacement = replacement if node in wrapper.args else None
+    elif replacement and (filled := _filled(node, replacement)):
+        replaced, replacement = node.parent, filled
     return (
         f"{names.quoted(source.text_of(node, 50), 'this line')} turns a tensor into plain numbers",
         "Python numbers have no history, so what is computed from them is a constant",
@@ -149,7 +176,30 @@ def _frozen(origin: Origin, node: Any) -> Account:
     )
 
 
+def _checkpoint(origin: Origin, node: Any) -> Account:
+    is_direct = "checkpoint" in (source.text_of(getattr(node, "func", None)) or "")
+    return (
+        "no input of this reentrant checkpoint requires grad",
+        "it runs with grad mode off, and joins the graph only through its inputs",
+        source.adding_keyword(origin, "use_reentrant=False")
+        if is_direct
+        else "give the checkpoint `use_reentrant=False`",
+    )
+
+
+def _loaded(origin: Origin, node: Any) -> Account:
+    return (
+        "`load_state_dict` copies only the values",
+        "the module's parameters stay leaves, with no link to what computed the new values",
+        f"run the module with `{source.library(origin)}.func.functional_call(module, weights, x)`",
+    )
+
+
+# Kinds that are told apart here, and share another's code.
+_CODES = {"checkpoint": "grad-mode-off", "loaded": "detached", "rewrapped-list": "rewrapped"}
 _ACCOUNTS: dict[str, Callable[[Origin, Any], Account]] = {
+    "checkpoint": _checkpoint,
+    "loaded": _loaded,
     "detached": _detached,
     "rewrapped": _rewrapped,
     "rewrapped-list": lambda origin, node: _rewrapped(origin, node, from_list=True),
@@ -191,7 +241,7 @@ def describe(
     if kind == "rebound":
         return leaves.rebound(origin, harm, *others)
     what, why, fix = _ACCOUNTS[kind](origin, source.syntax(origin))
-    cause, code = quote(origin, "the history ends here"), kind.removesuffix("-list")
+    cause, code = quote(origin, "the history ends here"), _CODES.get(kind, kind)
     return Finding.at(code, cause, f"{harm}, because {what}", why, fix, *others)
 
 

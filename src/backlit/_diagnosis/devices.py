@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import ast
+
 from .. import _core
 from .._core import Tensor
 from .._types import CPU, Origin, device
-from . import names
-from .finding import Finding, quote
+from . import graphs, leaves, names, source
+from .finding import Finding, Quote, quote
 
 
 def mixed_devices(first: Tensor, second: Tensor) -> Finding:
     """Blame the operand that is on the CPU, or else the second."""
     stray, other = (first, second) if first.device is CPU else (second, first)
+    if source.site(stray._origin) == source.site(_core.here()):
+        stray = graphs.base_of(stray)  # A layer took this view of what it was given.
     found = names.name_of(stray)
     name, other_name = (
         names.quoted(found, "one operand"),
         names.quoted(names.name_of(other), "another"),
     )
     owner = next((n for n, m in names.reachable() if names.is_module(m) and _holds(m, stray)), None)
-    if owner:
+    cause = quote(stray._origin, f"made on {stray.device}")
+    if discarded := _discarded_move(found):
+        cause = Quote(_core.here().file, discarded.lineno, "its result is not kept")
+        fix = f"write `{found} = {ast.unparse(discarded)}`"
+    elif registering := _registering(stray):
+        fix = registering
+    elif owner:
         fix = f"move the whole module, with `{owner}.to('{other.device}')`"
     else:
         fix = (
@@ -27,13 +37,34 @@ def mixed_devices(first: Tensor, second: Tensor) -> Finding:
         )
     return Finding.at(
         "mixed-devices",
-        quote(stray._origin, f"made on {stray.device}"),
+        cause,
         f"{name} is on {stray.device}, but {other_name} is on {other.device}",
         "values never move between devices unless the program says so",
         fix,
         quote(other._origin, f"made on {other.device}"),
         quote(_core.here(), "they meet here"),
     )
+
+
+def _discarded_move(name: str | None) -> ast.Expr | None:
+    """Return a statement like `x.to(device)`, whose moved copy is thrown away."""
+    file = source.enclosing(source.syntax(_core.here()), ast.Module)
+    for part in ast.walk(file) if file else ():
+        match part:
+            case ast.Expr(ast.Call(ast.Attribute(moved, "to" | "cuda"))):
+                if ast.unparse(moved) == name:
+                    return part
+    return None
+
+
+def _registering(stray: Tensor) -> str | None:
+    """Return the advice to register a layer that its module could not move."""
+    modules = [value for _, value in names.reachable() if names.is_module(value)]
+    for module, name, hidden in leaves.hidden_members(modules):
+        origin = leaves.assignment_of(module, name)
+        if origin and any(tensor is stray for tensor in hidden):
+            return leaves.unregistered(module, name, origin, "").fix
+    return None
 
 
 def _holds(module: object, tensor: Tensor) -> bool:

@@ -50,16 +50,27 @@ def _untracked_input(given: Tensor) -> Finding:
     return cuts.why_untracked(given, harm, asked) or leaves.not_tracked(given, harm, asked)
 
 
+def _original(piece: Tensor) -> Node | None:
+    """Return the node of the tensor that this one is a view, a selection or a copy of."""
+    if piece._base is not None:
+        return graphs.node_of(piece._base)
+    is_copy = graphs.operator_name(piece.grad_fn) in ("index", "index_select", "to_copy", "clone")
+    return graphs.inputs(piece.grad_fn)[0] if is_copy else None
+
+
 def _unused_input(target: Any, roots: tuple[Any, ...]) -> Finding | None:
     if not isinstance(target, Tensor):
         return None
     here, tops = _core.here(), [node for node in map(graphs.node_of, roots) if node]
     name = names.quoted(names.name_of(target), "this input")
-    if target.grad_fn and all(target.grad_fn._sequence_nr() > n._sequence_nr() for n in tops):
+    node = target.grad_fn
+    is_later = node and all(node._sequence_nr() > top._sequence_nr() for top in tops)
+    if is_later or (node and _original(target) in set(graphs.walk(tops))):
+        which = "was made after them" if is_later else "is taken from a tensor that they do use"
         return Finding.at(
             "unused-input",
-            quote(target.grad_fn._origin, "made here"),
-            f"the outputs do not depend on {name}, which was made after them",
+            quote(node._origin, "made here"),
+            f"the outputs do not depend on {name}, which {which}",
             "an index, a view or a conversion is a new tensor, and not the one that was used",
             "differentiate by the tensor that the outputs were computed from, and index the result",
             quote(here, "asked for here"),

@@ -23,11 +23,52 @@ def _holders(site: Any) -> list[tuple[str, Tensor]]:
     ]
 
 
-def _detaching(whole: Any, name: str) -> str | None:
+def _starts_as_none(whole: Any, name: str) -> bool:
+    """Say whether the file around a statement ever sets a variable to None."""
+    for part in ast.walk(source.enclosing(whole, ast.Module)):
+        if isinstance(part, ast.Assign | ast.AnnAssign) and name in source.targets(part):
+            values = getattr(part.value, "elts", [part.value])
+            if any(getattr(value, "value", 0) is None for value in values):
+                return True
+    return False
+
+
+def _detaching(whole: Any, name: str, is_tuple: bool = False) -> str | None:
     """Return the advice to detach a variable where a statement reads it."""
     for part in ast.walk(whole) if whole else ():
         if isinstance(getattr(part, "ctx", None), ast.Load) and ast.unparse(part) == name:
-            return source.suggestion(part, f"{name}.detach()")
+            detached = f"tuple(t.detach() for t in {name})" if is_tuple else f"{name}.detach()"
+            if _starts_as_none(whole, name):
+                detached = f"None if {name} is None else {detached}"
+            return source.suggestion(part, detached)
+    return None
+
+
+def _starting_anew(whole: Any, name: str) -> str | None:
+    """Return the advice for a total, a buffer or a list that gathers every iteration's results."""
+    match whole:
+        case ast.AugAssign(target, _, added) if ast.unparse(target) == name:
+            if source.reads(added, name):
+                return f"write `{name} = {name}.detach(); {ast.unparse(whole)}`"
+            return f"set `{name}` back to 0 after each `backward()`; for a log, add `.item()`s"
+        case ast.Assign([ast.Subscript(holder)], value) if ast.unparse(holder) == name:
+            if not source.reads(value, name):
+                return source.suggestion(value, f"({ast.unparse(value)}).detach()")
+    file = source.enclosing(whole, ast.Module)
+    if source.reads(file, f"{name}.append"):
+        return f"empty it after each `backward()`, with `{name}.clear()`"
+    return None
+
+
+def _stored_for_next_call(made: Origin, user: Any) -> Any:
+    """Return a method's statement like `self.state = state`, if `user` reads that attribute."""
+    whole = source.statement(source.syntax(made))
+    method = source.enclosing(whole, ast.FunctionDef)
+    for part in ast.walk(method) if method else ():
+        match part:
+            case ast.Assign([ast.Attribute() as held], ast.Name(name)):
+                if name in source.targets(whole) and source.reads(user, ast.unparse(held)):
+                    return part
     return None
 
 
@@ -99,7 +140,16 @@ class _SecondPass:
             is_computed, line, name, whole = min(handovers, key=lambda found: found[:2])
             file, name = self.second.file, name if is_computed else ast.unparse(whole.value)
         is_tuple = any(held.startswith(f"{name}[") for held, _ in self.holders)
-        fix = None if is_tuple else _detaching(whole, name or "")
+        if not handovers and name:
+            # The caller's `model.state[0]` is `self.state` inside the method.
+            holder, bracket, _ = name.rpartition("[") if name[-1] == "]" else (name, "", "")
+            spellings = holder, f"self.{holder.rpartition('.')[2]}"
+            read = next((each for each in spellings if source.reads(whole, each)), None)
+            if read and not source.reads(whole, name):
+                name, is_tuple = read, bool(bracket)
+            if stored := _stored_for_next_call(self.made, whole):
+                file, line, name, whole = self.made.file, stored.lineno, stored.value.id, stored
+        fix = _starting_anew(whole, name or "") or _detaching(whole, name or "", is_tuple)
         return self.finding(
             "carried-graph",
             Quote(file, line, "carried over here"),

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _core
 from .._core import Node, Tensor
+from .._devices.backends import tensors_in
 
 _SUMS = ("add", "sub", "rsub", "stack", "cat")
 _SCALINGS = ("mul", "div", "neg", "sum", "mean", "clone", "to_copy", "squeeze", "unsqueeze", "view")
@@ -68,12 +69,6 @@ def leaves(node: Node | None) -> tuple[Tensor, ...]:
     return () if node is None else _core.leaves_behind(node, 0)
 
 
-def tensors_in(args: Iterable[Any]) -> list[Tensor]:
-    """Return the tensors among an operator's arguments, those in lists included."""
-    items = (item for arg in args for item in (arg if type(arg) is tuple else (arg,)))
-    return [item for item in items if isinstance(item, Tensor)]
-
-
 def operator_name(node: Node) -> str:
     """Return the primitive behind a node, without overload or underscores: `add` for `add_`."""
     return node._operator.entry.name.strip("_") if node._operator else ""
@@ -89,6 +84,11 @@ def saved(node: Node) -> dict[str, Any]:
     slots = node._operator.entry.saved() if node._operator else ()
     pairs = zip(slots, node._peek(), strict=False)
     return {name: held.value for name, held in pairs if held.state == "kept"}
+
+
+def saved_tensors(node: Node) -> list[Tensor]:
+    """Return the tensors that a primitive's node still holds."""
+    return tensors_in(tuple(saved(node).values()))
 
 
 def shape(node: Node) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from . import graphs, names, source
 from .finding import Finding, Quote, quote
 
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_REMAKING = re.compile(r"\.detach\(\)|\.requires_grad_\((True)?\)")
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -50,7 +52,7 @@ def rebound(origin: Origin, harm: str, *others: Quote) -> Finding:
     fix = "update the leaf in place, with `-=` or `copy_`, inside `no_grad()`"
     if isinstance(whole, ast.Assign) and len(written) == 1 and source.reads(whole, written[0]):
         name, value = written[0], whole.value
-        edit = f"{name}.copy_({ast.unparse(value)})"
+        edit = f"{name}.copy_({_REMAKING.sub('', ast.unparse(value))})"
         if isinstance(value, ast.BinOp) and ast.unparse(value.left) == name:
             edit = ast.unparse(ast.AugAssign(ast.Name(name), value.op, value.right))
         if source.enclosing(whole, ast.With) is None:
@@ -64,6 +66,16 @@ def rebound(origin: Origin, harm: str, *others: Quote) -> Finding:
         fix,
         *others,
     )
+
+
+def parameter_edit(origin: Origin) -> str | None:
+    """Return the in-place form of a statement like `layer.w = Parameter(layer.w.clamp(0))`."""
+    match source.statement(source.syntax(origin)):
+        case ast.Assign([held], ast.Call(maker, [data, *_])):
+            name = ast.unparse(held)
+            if ast.unparse(maker).endswith("Parameter") and source.reads(data, name):
+                return f"{name}.data = {ast.unparse(data)}"
+    return None
 
 
 def _as_leaf(origin: Origin) -> str | None:
@@ -167,7 +179,7 @@ def unregistered(module: Any, name: str, origin: Origin, harm: str, *others: Quo
     """Return the finding for one of `hidden_members`, which was assigned at `origin`."""
     value = vars(module)[name]
     if graphs.history(value):
-        return non_leaf(value, f"{harm}: `self.{name}` is not among the parameters", *others)
+        return non_leaf(value, f"`self.{name}` is missing from `parameters()`", *others)
     if isinstance(value, Tensor):
         wrapper = "Parameter"
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from typing import Any
 
 from .. import _core
 from .._core import Node, Tensor
@@ -16,6 +17,9 @@ def _out_of_place(edit: Origin) -> str | None:
     node = source.syntax(edit)
     whole = source.statement(node)
     target = getattr(whole, "target", None) or next(iter(getattr(whole, "targets", ())), None)
+    receiver = getattr(getattr(node, "func", None), "value", None)
+    if isinstance(receiver, ast.Subscript) and getattr(whole, "value", None) is node:
+        target = node = receiver if isinstance(whole, ast.Expr) else node
     if isinstance(target, ast.Subscript) and node in (whole, target):
         name = ast.unparse(target.value)
         return f"write `{name} = {name}.clone(); {ast.unparse(whole)}`"
@@ -37,6 +41,32 @@ def _out_of_place(edit: Origin) -> str | None:
     return f"write `{name} = {call}`" if is_whole else source.suggestion(node, call)
 
 
+def _cloning_reads(edit: Origin, saving: Origin) -> str | None:
+    """Return the advice for a statement like `x[t] = f(x[t - 1])`, which saves what it edits."""
+    whole = source.statement(source.syntax(edit))
+    if source.statement(source.syntax(saving)) is not whole:
+        return None
+    match whole:
+        case ast.Assign([ast.Subscript() as target], value):
+            pass
+        case ast.AugAssign(ast.Subscript() as target, op, operand):
+            value = ast.BinOp(target, op, operand)
+        case _:
+            return None
+    name = ast.unparse(target).partition("[")[0]
+
+    class Clone(ast.NodeTransformer):
+        def visit(self, part: ast.AST) -> Any:
+            is_read = isinstance(part, ast.Name | ast.Attribute | ast.Subscript)
+            text = ast.unparse(part) if is_read else ""
+            if text == name or (isinstance(part, ast.Subscript) and text.startswith(f"{name}[")):
+                return ast.parse(f"{text}.clone()", mode="eval").body
+            return self.generic_visit(part)
+
+    cloned = ast.unparse(Clone().visit(ast.parse(ast.unparse(value), mode="eval").body))
+    return f"write `{ast.unparse(target)} = {cloned}`" if cloned != ast.unparse(value) else None
+
+
 def overwritten(
     tensor: Tensor, node: Node, edit: Origin | None = None, layer_made: Origin | None = None
 ) -> Finding:
@@ -44,7 +74,8 @@ def overwritten(
     edit = edit or tensor._last_edit
     needer = f"`{names.operation(node._origin) if node._operator else node.name()}`"
     is_result = not tensor.requires_grad and tensor._origin.code is None
-    name = names.made_name(node._origin) if is_result else names.name_of(tensor)
+    is_update = graphs.is_tracked_leaf(graphs.base_of(tensor))
+    name = None if is_result else names.name_of(graphs.base_of(tensor) if is_update else tensor)
     what = f"the result of {needer}" if is_result else names.quoted(name, f"an input of {needer}")
     cause, others = quote(edit, "overwritten here"), [quote(node._origin, "saved here")]
     editor = "this line"
@@ -54,11 +85,15 @@ def overwritten(
         if layer_made:
             cause, others = quote(layer_made, "works in place"), [*others, cause]
             fix = source.adding_keyword(layer_made, "inplace=False")
-    elif graphs.is_tracked_leaf(graphs.base_of(tensor)):
+    elif is_update:
         editor = "the update"
         fix = "make the update after every `backward()` that uses these values, or compute anew"
     else:
-        fix = _out_of_place(edit) or "edit a `clone()`, or use the form that returns a new tensor"
+        fix = (
+            _cloning_reads(edit, node._origin)
+            or _out_of_place(edit)
+            or "edit a `clone()`, or use the form that returns a new tensor"
+        )
     return Finding.at(
         "in-place-saved",
         cause,

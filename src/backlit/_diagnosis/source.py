@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import warnings
 from functools import lru_cache
-from types import FrameType
 from typing import Any
 
 from .._operators.user_source import line_text as line_text
@@ -13,11 +12,6 @@ from .._operators.user_source import source_text
 from .._types import Origin
 
 NOWHERE = Origin(None, 0, None, None, 0)
-
-
-def origin_of_frame(frame: FrameType, offset: int | None = None) -> Origin:
-    """Return the instruction that a frame is running, or was running at `offset`."""
-    return Origin(frame.f_code, frame.f_lasti if offset is None else offset, None, None, 0)
 
 
 @lru_cache(maxsize=32)
@@ -97,6 +91,9 @@ def library(origin: Origin) -> str:
 def text_of(node: Any, longest: int = 80) -> str | None:
     """Return a piece of syntax as one line of code, unless that is too long to quote."""
     text = ast.unparse(node) if node is not None else ""
+    for part in ast.walk(node) if "((" in text else ():
+        if isinstance(part, ast.GeneratorExp):  # As a call's one argument it needs no brackets.
+            text = text.replace(f"({ast.unparse(part)})", ast.unparse(part))
     return text if 0 < len(text) <= longest and "\n" not in text else None
 
 

@@ -96,13 +96,18 @@ class CheckpointFunction(Function):
     def forward(
         ctx: Any, function: Callable[..., Any], preserve_rng_state: bool, *args: Any
     ) -> Any:
-        if not any(ctx.needs_input_grad):
-            warnings.warn(
-                "None of the inputs have requires_grad=True. Gradients will be None", stacklevel=5
-            )
         ctx.function, ctx.conditions = function, _Conditions(preserve_rng_state)
         _hold(ctx, args)
-        return function(*args)
+        if any(ctx.needs_input_grad):
+            return function(*args)
+        warnings.warn(
+            "None of the inputs have requires_grad=True. Gradients will be None", stacklevel=6
+        )
+        _core.tell("untracked_checkpoint", True)
+        try:
+            return function(*args)
+        finally:
+            _core.tell("untracked_checkpoint", False)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:

@@ -8,12 +8,14 @@ from typing import Any
 
 from ... import _core
 from ..._core import Node, Tensor
+from ..._operators.user_code import is_user_file
 from ..._types import Origin
 from .. import graphs, names, source
 from ..finding import Finding, Quote, quote
 from .ledger import Leaf, Ledger
 
 _FLAT = ("floor", "ceil", "trunc", "round", "sign", "sgn", "floor_divide", "quotient", "heaviside")
+_DRAWS = ("bernoulli", "normal", "poisson")
 _RECTIFIERS = ("relu", "gelu", "silu", "elu", "softplus", "mish", "hardswish")
 _BOUNDS = ("clamp", "hardtanh", "maximum", "minimum", "threshold", "hardshrink", "softshrink")
 _SQUASHERS = ("sigmoid", "tanh", "softmax", "log_softmax", "hardsigmoid", "erf", "exp")
@@ -46,7 +48,7 @@ class Blocker:
 def is_flat(node: Node) -> bool:
     """Say whether a node's derivative is zero whatever its input."""
     name = graphs.operator_name(node)
-    return name in _FLAT or bool(node._operator and node._operator.entry.random and "bern" in name)
+    return name in _FLAT or name.startswith(_DRAWS)
 
 
 def is_product(node: Node) -> bool:
@@ -55,10 +57,22 @@ def is_product(node: Node) -> bool:
     return graphs.operator_name(node) == "mul" or family in ("products", "convolution")
 
 
+def _drawn(origin: Origin, call: Any, operands: list[Any]) -> Blocker:
+    fix = "draw the noise apart, as in `mean + std * randn_like(mean)`"
+    if len(operands) == 2:
+        mean, std = map(ast.unparse, operands)
+        noise = f"{source.library(origin)}.randn_like(({mean}) + ({std}))"
+        fix = source.suggestion(call, f"({mean}) + ({std}) * {noise}") or fix
+    what, why = "`normal` passes none back", "backward takes a random draw for a constant"
+    return Blocker("flat-op", quote(origin, "drawn here"), what, why, fix, quote(origin))
+
+
 def flat(origin: Origin) -> Blocker:
     """Return the blocker for an operation whose derivative is zero everywhere."""
     node = source.syntax(origin)
     operands = source.operands(node)
+    if names.operation(origin).startswith("normal"):
+        return _drawn(origin, node, operands)
     fix = (
         "leave it out of the loss, or pass the gradient straight through: `x + (f(x) - x).detach()`"
     )
@@ -89,12 +103,12 @@ def _zero_start(node: Node, zeros: list[Tensor], ledger: Ledger, why: str) -> Bl
 
 
 def _zero_factor(node: Node, ledger: Ledger) -> Blocker | None:
-    for factor in graphs.tensors_in(graphs.saved(node).values()):
-        behind = list(graphs.leaves(graphs.node_of(factor)))
-        if behind and all(map(_core.is_all_zero, [factor, *behind])):
-            why = "in a product, each factor's gradient is the other one, so neither can leave zero"
-            return _zero_start(node, behind, ledger, why)
-    return None
+    zeros: list[Tensor] = []
+    for factor in graphs.saved_tensors(node):
+        behind = graphs.leaves(graphs.node_of(factor))
+        zeros += behind if all(map(_core.is_all_zero, [factor, *behind])) else ()
+    why = "in a product, each factor's gradient is the other one, so neither can leave zero"
+    return _zero_start(node, zeros, ledger, why) if zeros else None
 
 
 def _mean(tensor: Tensor, of_magnitudes: bool) -> float:
@@ -122,6 +136,16 @@ def _feeders(node: Node, ledger: Ledger) -> list[tuple[Tensor | float, Origin]]:
                     base = value if value._base is None else value._base
                     found.append((value, base._last_edit or base._origin))
     return [pair for pair in found if not getattr(pair[0], "is_complex", bool)()]
+
+
+def _listed_at(origin: Origin, ledger: Ledger) -> Quote | None:
+    """Return where a `Sequential`'s layer was made, since no line of the user's calls it."""
+    for holder, _ in ledger.layers.items():
+        if type(holder).__name__ == "Sequential" and any(x is origin.module for x in holder):
+            is_plain = not is_user_file(type(origin.module).forward.__code__.co_filename)
+            made = ledger.layers[origin.module].made
+            return quote(made, "this layer") if made and is_plain else None
+    return None
 
 
 def _activation(node: Node, ledger: Ledger) -> Blocker:
@@ -157,17 +181,27 @@ def _activation(node: Node, ledger: Ledger) -> Blocker:
         fix = "scale this down, so that the input of the activation starts near 1"
     at = quote(origin, "passes no gradient")
     why = f"`{name}` is flat there, so nothing before it can learn"
-    return Blocker(code, quote(place, note) if has_culprit else at, what, why, fix, at)
+    cause = quote(place, note) if has_culprit else _listed_at(origin, ledger) or at
+    return Blocker(code, cause, what, why, fix, at)
 
 
-def _of_one_element(node: Node) -> Blocker | None:
-    dim = graphs.saved(node).get("dim")
-    if type(dim) is not int or not graphs.shape(node) or graphs.shape(node)[dim] != 1:
-        return None
-    at = quote(node._origin, "over one element")
-    what = f"`{graphs.operator_name(node)}` is taken over a dimension of size 1"
+def is_of_one_element(node: Node) -> bool:
+    """Say whether a node is a softmax over a dimension of size 1."""
+    dim = graphs.saved(node).get("dim") if "softmax" in graphs.operator_name(node) else None
+    return type(dim) is int and bool(graphs.shape(node)) and graphs.shape(node)[dim] == 1
+
+
+def _of_one_element(node: Node, ledger: Ledger) -> Blocker:
+    origin, name = node._origin, graphs.operator_name(node)
+    kind = type(origin.module).__name__
     fix = "take it over the dimension of the classes; for a single score, use `sigmoid`"
-    return Blocker("flat-op", at, what, "its result is then a constant", fix, at)
+    if "crossentropy" in f"{kind}{source.expression(origin)}".lower().replace("_", ""):
+        name = "cross_entropy"
+        fix = "give each class a score; for a single score, use `binary_cross_entropy_with_logits`"
+    layer = ledger.layers.get(origin.module) if kind.endswith("Softmax") else None
+    cause = quote((layer and layer.made) or origin, "over one element")
+    what = f"`{name}` is taken over a dimension of size 1"
+    return Blocker("flat-op", cause, what, "its result is then a constant", fix, quote(origin))
 
 
 def find(node: Node, ledger: Ledger) -> Blocker | None:
@@ -177,8 +211,10 @@ def find(node: Node, ledger: Ledger) -> Blocker | None:
         return flat(node._origin)
     if is_product(node):
         return _zero_factor(node, ledger)
+    if is_of_one_element(node):
+        return _of_one_element(node, ledger)
     if name in _RECTIFIERS + _BOUNDS + _SQUASHERS:
-        return _of_one_element(node) or _activation(node, ledger)
+        return _activation(node, ledger)
     behind = list(graphs.leaves(node))
     if behind and all(map(_core.is_all_zero, behind)):
         why = f"the slope of `{names.operation(node._origin)}` is zero at zero, so it cannot leave"

@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import _core
 from ..._core import Node, Operator, Tensor
+from ..._devices.backends import tensors_in
 from .. import graphs, names, reporting, source
 from ..finding import Finding, quote
 from .detector import Detector, quick_site
@@ -67,7 +68,7 @@ class Broadcasts(Detector):
         self.pairings: dict[tuple[int, int], _Pairing] = {}
 
     def on_broadcast(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
-        a, b = operands = graphs.tensors_in(args)[:2]
+        a, b = operands = tensors_in(args)[:2]
         padded = [(1,) * (max(a.ndim, b.ndim) - x.ndim) + tuple(x.shape) for x in operands]
         size = math.prod(map(max, *padded))
         if a.ndim == b.ndim or size == a.numel() or a._storage_id == b._storage_id or op.mutates:
@@ -83,7 +84,7 @@ class Broadcasts(Detector):
 
     def _matched(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
         """A table that meets another table, of data or of parameters, was meant to be one."""
-        a, b = graphs.tensors_in(args)[:2]
+        a, b = tensors_in(args)[:2]
         for own, other in (a, b), (b, a):
             if not any(type(mark) is _Pairing for mark in _core.trail(other)):
                 for mark in _core.trail(own):
@@ -130,7 +131,7 @@ class Broadcasts(Detector):
         if not (is_mse or graphs.is_pointwise(node)):
             return False
         sizes = [math.prod(graphs.shape(node))]
-        sizes += [x.numel() for x in graphs.tensors_in(graphs.saved(node).values()) if is_mse]
+        sizes += [x.numel() for x in graphs.saved_tensors(node) if is_mse]
         if pairing in _core.joined_trail(node):
             is_small = all(math.prod(graphs.shape(n)) < pairing.size for n in graphs.inputs(node))
             return pairing.size in sizes and is_small

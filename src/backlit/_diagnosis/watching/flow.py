@@ -7,10 +7,12 @@ what entered, and the names in the source only rule pairs in or out.
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from ..._types import Origin
-from .. import source
+from .. import names, source
 
 # No names lead there; some may; the entry names what was stored; the entry holds the escape itself.
 UNRELATED, POSSIBLE, NAMED, CONTAINED = range(4)
@@ -73,8 +75,34 @@ def _reached(leaving: Any) -> set[str]:
     return reached
 
 
-def link(escape: Origin, entry: Origin) -> int:
-    """Return how closely the source ties an escape to an entry: one of the four levels."""
+def callers() -> list[Origin]:
+    """Return the user's calls that led to the running line, innermost first."""
+    frames = islice(names.user_frames(), 1, 4)
+    return [source.NOWHERE._replace(code=frame.f_code, offset=frame.f_lasti) for frame in frames]
+
+
+def _returned_in(leaving: Any, reached: set[str]) -> list[Any]:
+    """Return the results of a statement's function that its value goes into."""
+    function = source.enclosing(leaving, ast.FunctionDef)
+    returns = [p for p in ast.walk(function) if isinstance(p, ast.Return)] if function else []
+    return [p.value for p in returns if p is leaving or _words(p) & reached]
+
+
+def _plain_words(entering: Any) -> set[str]:
+    """Return the variables and attributes in running code that hold a float or NumPy's values."""
+    read = {ast.unparse(x) for x in ast.walk(entering) if isinstance(x, ast.Name | ast.Attribute)}
+    held = [pair for pair in names.variables(islice(names.user_frames(), 1)) if pair[0] in read]
+    for name, value in held:  # It grows along paths such as `model.head.aux`.
+        held += [pair for pair in names.members(name, value) if pair[0] in read]
+    plain = (name for name, x in held if type(x) is float or type(x).__module__ == "numpy")
+    return {name.rpartition(".")[2] for name in plain}
+
+
+def link(escape: Origin, entry: Origin, calls: Iterable[Origin] = ()) -> int:
+    """Return how closely the source ties an escape to an entry: one of the four levels.
+
+    `calls` are the escape's `callers()`.
+    """
     leaving, entering = source.syntax(escape), source.syntax(entry)
     if leaving is None or entering is None:
         return CONTAINED if (escape.file, escape.line) == (entry.file, entry.line) else POSSIBLE
@@ -86,11 +114,21 @@ def link(escape: Origin, entry: Origin) -> int:
     sides = [entering.left, entering.right] if isinstance(entering, ast.BinOp) else []
     if any(isinstance(side, ast.Constant) for side in sides):
         return UNRELATED
+    reached = _reached(whole)
+    results, plain = _returned_in(whole, reached), _plain_words(entering)
+    is_whole_result = not any(isinstance(result, ast.Tuple | ast.Dict) for result in results)
+    for call in (source.syntax(each) for each in calls if results and each.code is entry.code):
+        is_used_at_once = is_whole_result and call in ast.walk(entering)
+        if is_used_at_once or (call and _reached(source.statement(call)) & plain):
+            return NAMED
+    if plain & {target.removeprefix("self.") for target in source.targets(whole) if "." in target}:
+        return NAMED
     if escape.file != entry.file:
         return POSSIBLE
+    if escape.code is entry.code and reached & plain:
+        return NAMED
     if escape.code is entry.code and _stored(whole) & _words(entering):
         return NAMED
     # What a lambda or a `forward` returns goes on under some other name.
-    reached = _reached(whole)
     is_lost = bool(reached & {"forward()", "__call__()"} or source.enclosing(leaving, ast.Lambda))
     return POSSIBLE if is_lost or reached & _words(entering) else UNRELATED

@@ -35,7 +35,7 @@ def _storing(name: str, origins: list[Any]) -> tuple[Quote, Any]:
         file = source.enclosing(source.syntax(origin), ast.Module)
         for part in ast.walk(file) if file else ():
             match part:
-                case ast.Call(ast.Attribute(holder, "append"), [added]):
+                case ast.Call(ast.Attribute(holder, "append" | "extend"), [added]):
                     pass
                 case ast.Assign([ast.Subscript(holder)], added) | ast.AugAssign(holder, _, added):
                     pass

@@ -55,6 +55,8 @@ class Trainer:
         self.made = Moment(_core.here(), 0)
         self.members: list[Leaf] = []
         self.steps = 0
+        # Whether one step moves the parameters, and runs the loss, many times.
+        self.reevaluates = any(kind.__name__ == "LBFGS" for kind in type(optimizer).__mro__)
 
 
 class Leaf:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -65,7 +66,7 @@ class LeftOut(Detector):
         in_modules = {id(p): m for m in modules for p in m.parameters(recurse=False)}
         orphans = self._orphans(trainer)
         is_idle = len(orphans) == len(trainer.members)
-        for leaf in missing:
+        for leaf in sorted(missing, key=lambda x: x.unfrozen.time if x.unfrozen else 0):
             tensor = leaf.tensor()
             if tensor is None and not leaf.is_parameter:
                 continue
@@ -82,6 +83,10 @@ class LeftOut(Detector):
                 made = quote(trainer.made.origin, "does not get it")
                 finding = leaves.unregistered(module, attribute, origin, harm, made)
                 suspect = _Suspect(finding, reporting.HARM_SEEN, is_late)
+            elif is_late and self._replaces_member(leaf, trainer):
+                harm = f"{names.quoted(name, 'the optimizer')} holds a tensor that is out of use"
+                made = quote(trainer.made.origin, "holds the original")
+                suspect = _Suspect(leaves.rebound(leaf.origin, harm, made), reporting.HARM_SEEN)
             elif is_late and (
                 is_idle
                 or tensor is None
@@ -94,6 +99,13 @@ class LeftOut(Detector):
             if suspect:
                 key = suspect.finding.code, suspect.finding.file, suspect.finding.line
                 self.suspects.setdefault(key, (suspect, []))[1].append(leaf)
+
+    def _replaces_member(self, leaf: Leaf, trainer: Trainer) -> bool:
+        """Say whether a leaf has taken the name of one that the optimizer used to train."""
+        dropped = (x.tensor() for x in trainer.members if 0 <= x.last_pass < self.ledger.passes)
+        return not leaf.is_parameter and any(
+            tensor is not None and leaves.replaces(leaf.origin, tensor) for tensor in dropped
+        )
 
     def _orphans(self, trainer: Trainer) -> set[Leaf]:
         """Return the optimizer's parameters that could have a gradient, and never had one."""
@@ -121,12 +133,22 @@ class LeftOut(Detector):
             if making and "=" in making.partition("(")[0]
             else "make the optimizer after this line"
         )
+        holder = re.match(r"\w*", leaf.name or "")[0]  # type: ignore[index]
+        is_held = any(p is tensor for module in parts for p in module.parameters(recurse=False))
         if tensor is None or leaf.origin.module is not None:
             fix = "make it once, in `__init__`, and not at each call"
+        elif edit := leaves.parameter_edit(latest.origin):
+            fix = f"write `{edit}`, which keeps the parameter"
+        elif making and holder and not is_held and not re.search(rf"\b{holder}\b", making):
+            fix = f"train the original, or make an optimizer for `{holder}` after this line"
+        is_thawed = latest is leaf.unfrozen and "requires_grad" in (
+            source.expression(latest.origin) or ""
+        )
+        came = "was unfrozen" if is_thawed and leaf.is_parameter else "came"
         finding = Finding.at(
             "not-in-optimizer",
             quote(latest.origin, "after the optimizer was made"),
-            f"{harm}, because it came after {names.quoted(name, 'the optimizer')}",
+            f"{harm}, because it {came} after {names.quoted(name, 'the optimizer')} was made",
             _WHY,
             fix,
             quote(trainer.made.origin, "made here"),
@@ -142,17 +164,21 @@ class LeftOut(Detector):
         trained = [at for at, other in enumerate(reached) if other.trainer and other.is_parameter]
         is_downstream = bool(trained) and reached.index(leaf) < trained[0]
         # Values that were loaded or set after it was made are ones to keep.
-        made, first = self.ledger.layers[module].made, leaf.initialised
-        is_untouched = bool(made and first and made.line == first.line)
+        layer, first = self.ledger.layers[module], leaf.initialised
+        making = [layer.made, *(moment.origin for moment in layer.members.values())]
+        is_untouched = bool(first) and any(quote(each) == quote(first) for each in making)
         return is_downstream and module.training and is_untouched
 
     def _forgotten(self, leaf: Leaf, trainer: Trainer, harm: str, is_idle: bool) -> _Suspect:
+        # Of two optimizers with the same parameters, the second was meant for others.
+        twins = [x for _, x in self.ledger.trainers.items() if x.members == trainer.members]
+        trainer = max(twins, key=lambda twin: twin.made.time, default=trainer)
         owner = (leaf.name or "").rpartition(".")[0]
         wanted = f"`{owner}.parameters()`" if owner else names.quoted(leaf.name, "it")
         finding = Finding.at(
             "not-in-optimizer",
             quote(trainer.made.origin, "does not get it"),
-            f"{harm}, because it is in no optimizer",
+            f"{'' if is_idle else 'suspicion: '}{harm}, because it is in no optimizer",
             _WHY,
             f"give the optimizer {wanted} too; to keep it fixed, call `requires_grad_(False)`",
             quote(leaf.origin, "made here"),

@@ -19,8 +19,17 @@ GRAD_READ, DERIVATIVE = "grad-read", "derivative"
 
 # Where several cuts would explain a harm, the earlier kinds are less often deliberate.
 _KINDS = (
-    *("grad-mode-off", "rebound", "rewrapped-list", "rewrapped", "through-numpy", "python-number"),
-    *("detached", "no-derivative", "discrete-op", DERIVATIVE, GRAD_READ, "frozen"),
+    *("checkpoint", "grad-mode-off", "rebound", "rewrapped-list", "rewrapped", "through-numpy"),
+    *(
+        "python-number",
+        "loaded",
+        "detached",
+        "no-derivative",
+        "discrete-op",
+        DERIVATIVE,
+        GRAD_READ,
+        "frozen",
+    ),
 )
 _serials, _bits = count(), count()
 
@@ -36,6 +45,8 @@ class Cut:
         self.is_certain = True
         # The ledger's count of backwards when it last cut a graph that had not been run yet.
         self.fresh_at = -1
+        # The first backward that ran although its loss had come through here.
+        self.first_backward: Origin | None = None
         self._bit = 0
         self._doubted: Cut | None = None
 
@@ -44,6 +55,11 @@ class Cut:
         """What the core marks the nodes behind it with."""
         self._bit = self._bit or 1 << next(_bits) % 64
         return self._bit
+
+    def continue_from(self, detach: Cut) -> None:
+        """Stand for the graph behind a detach that was only the first half of this cut."""
+        self.leaves |= detach.leaves
+        self.fresh_at, self._bit = detach.fresh_at, detach.bit
 
     def doubted(self) -> Cut:
         """Return the mark for values that may have come this way."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import _core
 from ..._operators.user_code import is_user_file
+from ..._types import Origin
 from .. import cuts, source
 from ..finding import Quote, quote
 
@@ -31,6 +32,7 @@ class Modes(threading.local):
         if not _core.get_grad_enabled():
             here = _core.here()
             self.switch = cuts.switch_around(here) or cuts.switch_left_off() or quote(here)
+        self.checkpoint: Origin | None = None
         self._suspended: Quote | None = None
         self._known: dict[tuple[int, int], tuple[Any, Quote]] = {}
 
@@ -45,6 +47,14 @@ class Modes(threading.local):
             self._suspended, self.switch = self._suspended if is_exit else self.switch, None
         else:
             self.switch = self._suspended if is_exit else self._line_of(frame)
+
+    def checkpointed(self, is_entering: bool) -> None:
+        """Note a reentrant checkpoint with no tracked input, whose work is never recorded."""
+        if is_entering and self.switch is None:
+            self.checkpoint = _core.here()
+            self.switch = quote(self.checkpoint)
+        elif self.checkpoint and not is_entering:
+            self.switch = self.checkpoint = None
 
     def _line_of(self, frame: Any) -> Quote | None:
         code, offset = None, -1

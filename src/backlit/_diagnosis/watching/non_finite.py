@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from typing import Any, NamedTuple
 
 from ... import _core
 from ..._core import Node, Operator, Tensor
+from ..._devices.backends import tensors_in
 from ..._types import Origin, float16
 from .. import graphs, names, reporting, source
 from ..finding import Finding, Quote, quote
@@ -18,6 +20,9 @@ from .ledger import Leaf, Ledger
 _INFINITE, _NAN = 1, 2
 _WORDS = {_INFINITE: "infinity", _NAN: "NaN"}
 _RUNAWAY = 1e6  # A loss this many times its first value has diverged.
+_EMPTY = "its input is empty"
+_ONE_ELEMENT = "it divides by the count minus 1, and there is only one element"
+_MINUS_INFINITY = re.compile(r"float\('-inf'\)|-float\('inf'\)|-\w+\.inf\b", re.IGNORECASE)
 
 _AWAY_FROM_ZERO = 0, "({}).clamp_min(1e-12)"
 _INSIDE_ONE = 0, "({}).clamp(-1 + 1e-6, 1 - 1e-6)"
@@ -63,6 +68,8 @@ class _Source:
         # Values are given if the program wrote them, as it does a mask's; otherwise computed.
         self.origin, self.level, self.is_given, self.why = origin, level, is_given, why
         self.earlier: _Source | None = None
+        # If an optimizer's step wrote them: its origin, the parameter's name, and if it is float16.
+        self.stepped: tuple[Origin, str | None, bool] | None = None
         self.is_reported = False
 
 
@@ -84,10 +91,17 @@ def _fix(origin: Origin) -> str:
     return f"{safe}, or change what feeds it so that it cannot leave that range"
 
 
+def _finite_mask(origin: Origin) -> str:
+    text = source.text_of(source.statement(source.syntax(origin)), 160) or ""
+    if (finite := _MINUS_INFINITY.sub("-1e9", text)) != text:
+        return f"write `{finite}`, a large finite number"
+    return "use a large finite number such as -1e9, and leave no row wholly masked"
+
+
 def _range(tensors: list[Tensor]) -> str:
     values = tensors[0].detach() if tensors else None
     if values is None or values.is_complex() or not values.numel():
-        return "its input is empty" if values is not None and not values.numel() else ""
+        return _EMPTY if values is not None and not values.numel() else ""
     return f"its input runs from {values.min().item():.3g} to {values.max().item():.3g}"
 
 
@@ -119,12 +133,16 @@ class NonFinite(Detector):
         marks = [mark for mark in _core.trail(tensor) if type(mark) is _Source]
         if marks and not (leaf and leaf.fills):
             return max(marks, key=lambda mark: (not mark.is_given, mark.level))
-        return self._source(leaf.last_set() if leaf else tensor._origin, level, True)
+        found = self._source(leaf.last_set() if leaf else tensor._origin, level, True)
+        if leaf and leaf.trainer and leaf.trainer.steps and leaf.has_changed():
+            self.ledger.name([leaf])
+            found.stepped = leaf.trainer.made.origin, leaf.name, tensor.dtype is float16
+        return found
 
     def on_not_finite(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
         level = _core.finiteness(out)
         origin = out._last_edit if op.mutates and not out.is_inference() else out._origin
-        tensors = [tensor for tensor in graphs.tensors_in(args) if tensor is not out]
+        tensors = [tensor for tensor in tensors_in(args) if tensor is not out]
         levels = zip(tensors, map(_core.finiteness, tensors), strict=True)
         earlier = [self._source_of(*pair) for pair in levels if pair[1]]
         if op.mutates and not earlier:
@@ -134,19 +152,25 @@ class NonFinite(Detector):
         found = max(earlier, key=lambda mark: (not mark.is_given, mark.level), default=None)
         if found is None or (found.is_given and found.level < level):
             # A mask's -inf is meant; the NaN that something makes of it is not.
-            made = self._source(origin, level, False, lambda: self._why(origin, tensors, found))
+            made = self._source(
+                origin, level, False, lambda: self._why(origin, level, tensors, found)
+            )
             made.earlier, found = found, made
             self.latest = found
         holder = out._base if op.mutates and out._base is not None else out
         marks = {mark for mark in _core.trail(holder) if type(mark) is not _Source}
         _core.set_trail(holder, frozenset({*marks, found}))
 
-    def _why(self, origin: Origin, tensors: list[Tensor], earlier: _Source | None) -> str:
+    def _why(
+        self, origin: Origin, level: int, tensors: list[Tensor], earlier: _Source | None
+    ) -> str:
         if earlier:
             return "its input has infinities, and inf - inf, 0 * inf and inf / inf are NaN"
         name = names.operation(origin)
         if name in ("div", "rdiv"):
             return _DIVISION[0]
+        if name.startswith(("std", "var")) and tensors[0].numel() and level == _NAN:
+            return _ONE_ELEMENT
         return "; ".join(filter(None, [_HAZARDS.get(name, [""])[0], _range(tensors)]))
 
     def _report(self, finding: Finding) -> None:
@@ -168,6 +192,17 @@ class NonFinite(Detector):
 
     def _forward(self, found: _Source, harm: str, *others: Quote) -> Finding:
         word = _WORDS[found.level]
+        if found.stepped:
+            made, name, is_half = found.stepped
+            message = f"{harm}, because a step put {word} into {names.quoted(name, 'a parameter')}"
+            why, fix = "the update was not finite", "lower the learning rate, or clip the gradients"
+            if is_half:
+                why = "in float16 a small `eps` or squared gradient rounds to 0, and is divided by"
+                fix = "keep the parameters in float32 and use `autocast`, or give Adam `eps=1e-4`"
+            others = (quote(found.origin, f"first {word}"), *others)
+            return Finding.at(
+                "nan-forward", quote(made, "its settings"), message, why, fix, *others
+            )
         if found.is_given:
             why = "any sum or product that includes it is lost too"
             fix = "leave those elements out before computing, by indexing or with `nan_to_num`"
@@ -175,10 +210,20 @@ class NonFinite(Detector):
         else:
             why, fix = found.why, _fix(found.origin)
             message = f"{harm}, because {_what(found.origin)} gave {word}"
-        if found.earlier:
-            others = (quote(found.earlier.origin, "the infinities come from here"), *others)
-            fix = "mask with a large finite number such as -1e9, and leave no row wholly masked"
         cause = quote(found.origin, f"first {word}")
+        if found.earlier:
+            mask = quote(found.earlier.origin, "the infinities come from here")
+            fix = _finite_mask(found.earlier.origin)
+            if "softmax" in names.operation(found.origin):
+                why = "a row that is infinite throughout has no largest score"
+                cause, others = mask, (cause, *others)
+            else:
+                others = (mask, *others)
+                fix = f"leave the infinite elements out of this operation; or at the mask, {fix}"
+        elif why == _ONE_ELEMENT:
+            fix = source.adding_keyword(found.origin, "correction=0")
+        elif why == _EMPTY:
+            fix = "skip this when nothing is selected, or divide the `sum()` by `max(count, 1)`"
         return Finding.at("nan-forward", cause, message, why, fix, *others)
 
     def on_pass_started(self, outputs: Any, *details: Any) -> None:
@@ -204,13 +249,13 @@ class NonFinite(Detector):
 
     def _slope(self, node: Node) -> Finding:
         origin, backward = node._origin, quote(self.ledger.pass_origin, "backward")
-        held = graphs.tensors_in(v for name, v in graphs.saved(node).items() if name != "out")
+        held = tensors_in(tuple(v for name, v in graphs.saved(node).items() if name != "out"))
         spoiled = [self._source_of(x, level) for x in held if (level := _core.finiteness(x))]
         if computed := [found for found in spoiled if not found.is_given]:
             origin = computed[0].origin
         why = _HAZARDS.get(names.operation(origin), ("", "its slope is not finite here"))[1]
         fix = _fix(origin)
-        if spoiled or any(map(_core.finiteness, graphs.tensors_in(graphs.saved(node).values()))):
+        if spoiled or any(map(_core.finiteness, graphs.saved_tensors(node))):
             why = (
                 "its forward values were not finite; masking them later leaves 0 * NaN in backward"
             )
@@ -240,7 +285,7 @@ class NonFinite(Detector):
                 self.spoiled.setdefault(self.ledger.leaves[tensor], finding)
 
     def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
-        returned = graphs.tensors_in(results) if self.in_pass and self.ledger.is_users_pass else ()
+        returned = tensors_in(results) if self.in_pass and self.ledger.is_users_pass else ()
         if any(map(_core.finiteness, returned)):
             self._report(self.in_pass[0].finding)
 

@@ -35,6 +35,18 @@ def _raised_at(crash: Exception | None, origin: Origin) -> bool:
     return False
 
 
+def _too_late(leaf: Leaf, name: str | None, read: Origin) -> Finding:
+    return Finding.at(
+        "not-tracked",
+        quote(leaf.unfrozen.origin if leaf.unfrozen else leaf.origin, "too late"),
+        f"the `.grad` of {names.quoted(name)} is None, because the loss has not used it since "
+        "it came to require grad",
+        "operations are recorded only from tensors that require grad before they are used",
+        "move this line before the forward pass",
+        quote(read, "read here"),
+    )
+
+
 class Starved(Detector):
     """Pairs the cuts on each loss's trail with the leaves behind them that nothing reaches."""
 
@@ -43,6 +55,9 @@ class Starved(Detector):
         # For each cut, the leaves behind it with no gradient, and their edits until then.
         self.suspects: dict[Cut, dict[Leaf, Any]] = {}
         self.backward_at: dict[Cut, Origin] = {}
+        # The cuts in the latest loss, and those in a loss that was meant to train what they hide.
+        self.latest: list[Cut] = []
+        self.before_step: set[Cut] = set()
         # The leaves whose missing `.grad` the program used, and those where it only tested for it.
         self.missed: WeakSet[Leaf] = WeakSet()
         self.tested: WeakSet[Leaf] = WeakSet()
@@ -50,11 +65,21 @@ class Starved(Detector):
         # Why `.grad` was None at each read, in case the program then trips over that.
         self.misses: list[tuple[Origin, Finding]] = []
         self.any_read = False
+        # The leaves that came to require grad while a graph was being built, and reads of those.
+        self.sequence_at_start = _core.next_sequence()
+        self.late: WeakSet[Leaf] = WeakSet()
+        self.late_reads: list[tuple[Origin, Leaf, str | None]] = []
+
+    def on_requires_grad_set(self, tensor: Tensor, value: bool) -> None:
+        since = max(self.sequence_at_start, self.ledger.sequence_at_backward)
+        if value and _core.next_sequence() > since and tensor._origin.line != _core.here().line:
+            self.late.add(self.ledger.leaves[tensor])
 
     def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
         if inputs:
             return
-        for cut in (cut for output in outputs for cut in cuts_on(output)):
+        self.latest = [cut for output in outputs for cut in cuts_on(output)]
+        for cut in self.latest:
             known = self.suspects.get(cut, ())
             new = [leaf for leaf in cut.leaves if not leaf.fills and leaf not in known]
             if new and len(known) < _MOST_LEAVES:
@@ -62,6 +87,15 @@ class Starved(Detector):
                 self.ledger.name(new)
                 self.suspects.setdefault(cut, {}).update((x, x.edits()) for x in new)
                 self.backward_at.setdefault(cut, self.ledger.pass_origin)
+
+    def on_stepped(self, optimizer: Any) -> None:
+        for cut in self.latest:
+            if (
+                not self.suspects.get(cut, {})
+                .keys()
+                .isdisjoint(self.ledger.trainers[optimizer].members)
+            ):
+                self.before_step.add(cut)
 
     def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
         if grad is not None or not self.ledger.backwards or graphs.history(tensor):
@@ -74,6 +108,8 @@ class Starved(Detector):
         _, is_test, is_expected = self.reads[quick_site(here)]
         if tensor.requires_grad and not is_expected:
             (self.tested if is_test else self.missed).add(self.ledger.leaves[tensor])
+            if is_new and not is_test and (leaf := self.ledger.leaves[tensor]) in self.late:
+                self.late_reads.append((here, leaf, names.name_of(tensor)))
         elif is_new and not (tensor.requires_grad or is_test):
             self._untracked_read(tensor, here)
 
@@ -105,12 +141,19 @@ class Starved(Detector):
             for cut, behind in self.suspects.items()
         }
         explained: set[Leaf] = set()
-        for cut in sorted(harmed, key=lambda c: (not c.is_certain, -len(harmed[c]), c.rank())):
+
+        def rank(cut: Cut) -> tuple[Any, ...]:
+            return not cut.is_certain, -len(harmed[cut]), cut not in self.before_step, cut.rank()
+
+        for cut in sorted(harmed, key=rank):
             if victims := [leaf for leaf in harmed[cut] if leaf not in explained]:
                 explained.update(victims)
                 who = names.listed((leaf.name for leaf in victims), "a leaf")
                 harm = f"no gradient reaches {who}"
                 reporting.report(cut.finding(harm, quote(self.backward_at[cut], "backward")))
+        for read, leaf, name in self.late_reads:
+            if _raised_at(crash, read) and not leaf.fills and leaf not in explained:
+                reporting.report(_too_late(leaf, name, read))
         for read, finding in self.misses:
             if _raised_at(crash, read):
                 reporting.report(finding)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import traceback
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ... import _core
 from ..._core import Operator, Tensor
+from ..._devices.backends import tensors_in
 from ..._types import Origin
-from .. import cuts, graphs, leaves, names
+from .. import cuts, graphs, leaves, names, reporting, source
 from ..finding import Finding, Quote, quote
 from . import flow
 from .detector import Detector, quick_site, telling_frame
@@ -24,6 +27,12 @@ class _Escape(NamedTuple):
     origin: Origin
     number: Any
     cuts: list[Cut]
+    calls: list[Origin]
+
+
+def _is_loading(frame: Any) -> bool:
+    callers = islice(traceback.walk_stack(frame), 4)
+    return any("state_dict" in caller.f_code.co_name for caller, _ in callers)
 
 
 class Trails(Detector):
@@ -67,6 +76,8 @@ class Trails(Detector):
     def _cut_by_mode(self, origin: Origin, sources: list[Tensor]) -> Cut:
         if self.modes.switch is SAMPLING:
             return self._cut("no-derivative", origin, sources)
+        if self.modes.checkpoint:
+            return self._cut("checkpoint", self.modes.checkpoint, sources)
         key = ("rebinds", *quick_site(origin))
         if self._remembered(key, origin, lambda: self._rebinds(origin, sources)):
             return self._cut("rebound", origin, sources)
@@ -75,10 +86,13 @@ class Trails(Detector):
     def on_grad_mode_switched(self, enabled: bool) -> None:
         self.modes.switched(enabled, telling_frame())
 
+    def on_untracked_checkpoint(self, is_entering: bool) -> None:
+        self.modes.checkpointed(is_entering)
+
     def on_cut(self, op: Operator, args: tuple[Any, ...], out: Tensor) -> None:
         if self.modes.is_librarys() or telling_frame().f_code.co_name == "__deepcopy__":
             return
-        origin, sources = out._origin, graphs.tensors_in(args)
+        origin, sources = out._origin, tensors_in(args)
         marks = _core.trail(out)
         if origin.reason in ("detached", "untracked_inputs"):
             # To detach a derivative is to say that it is meant as a constant.
@@ -94,10 +108,14 @@ class Trails(Detector):
         _core.set_trail(out, frozenset(marks))
 
     def on_edited(self, op: Operator, args: tuple[Any, ...], target: Tensor) -> None:
-        sources = [tensor for tensor in graphs.tensors_in(args[1:]) if tensor.requires_grad]
-        if not sources or self.modes.is_librarys():
+        sources = [tensor for tensor in tensors_in(args[1:]) if tensor.requires_grad]
+        if not sources:
             return
-        if not _core.get_grad_enabled():
+        if self.modes.is_librarys():
+            if not (graphs.history(sources[0]) and _is_loading(telling_frame())):
+                return
+            cut = self._cut("loaded", _core.here(), sources)
+        elif not _core.get_grad_enabled():
             cut = self._cut("grad-mode-off", _core.here(), sources, self.modes.switch)
         elif not target.requires_grad:
             cut = self._cut("discrete-op", target._last_edit, sources)
@@ -136,6 +154,8 @@ class Trails(Detector):
 
     def on_pass_ended(self, outputs: Any, inputs: Any, results: Any) -> None:
         if self.ledger.accumulates:
+            for cut in cuts_on(outputs[0]) if outputs else ():
+                cut.first_backward = cut.first_backward or self.ledger.pass_origin
             self.escapes.clear()
             self.ledger.handlers.pop("number_used", None)
         elif self.ledger.creates_graph:
@@ -176,11 +196,12 @@ class Trails(Detector):
         # `x.detach().numpy()` is one step, and the detach is not what has to change.
         detaches = [cut for cut in marks if cut.kind == "detached" and not tensor.requires_grad]
         for cut in detaches:
-            own.leaves |= cut.leaves
+            own.continue_from(cut)
         marks = [cut for cut in marks if cut not in detaches]
         if detaches or tensor.requires_grad:
             marks.append(own)
-        self.escapes[quick_site(origin)] = _Escape(origin, number, marks)
+        calls = self._remembered(("calls", *quick_site(origin)), origin, flow.callers)
+        self.escapes[quick_site(origin)] = _Escape(origin, number, marks, calls)
         ledger.handlers["number_used"] = (self._number_used,)
 
     def on_escaped(self, tensor: Tensor, values: Any) -> None:
@@ -192,9 +213,9 @@ class Trails(Detector):
     def _returning(self, entry: Origin, args: tuple[Any, ...]) -> set[Cut]:
         """Return the marks for data that enters here, and may be what escaped."""
         marks: set[Cut] = set()
-        for site, (origin, number, escaped) in list(self.escapes.items()):
-            key, both = ("link", *site, *quick_site(entry)), (origin, entry)
-            link = self._remembered(key, both, lambda both=both: flow.link(*both))
+        for site, (origin, number, escaped, calls) in list(self.escapes.items()):
+            key, ends = ("link", *site, *quick_site(entry)), (origin, entry, calls)
+            link = self._remembered(key, ends, lambda ends=ends: flow.link(*ends))
             if link >= flow.NAMED or (number is not None and any(arg is number for arg in args)):
                 marks.update(escaped)
             elif link == flow.POSSIBLE:
@@ -220,7 +241,24 @@ class Trails(Detector):
         if marks:
             harm = f"{names.quoted(names.name_of(output), 'the output')} has no history"
             asked = quote(_core.here(), "differentiated here")
-            answers.append(min(marks, key=Cut.rank).finding(harm, asked))
+            # A cut that this very backward has lived with before is not what stops it now.
+            new = [cut for cut in marks if quote(cut.first_backward, asked.note) != asked]
+            answers.append(min(new or marks, key=Cut.rank).finding(harm, asked))
+
+    def conclude(self, crash: Exception | None) -> None:
+        """Explain a call of `backward()` on a number or an array."""
+        if not (isinstance(crash, AttributeError) and crash.name == "backward"):
+            return
+        entry: Any = crash.__traceback__
+        while entry.tb_next:
+            entry = entry.tb_next
+        call = source.NOWHERE._replace(code=entry.tb_frame.f_code, offset=entry.tb_lasti)
+        links = [(flow.link(e.origin, call), e.cuts) for e in self.escapes.values() if e.cuts]
+        link, marks = max(links[::-1], key=lambda pair: pair[0], default=(flow.UNRELATED, []))
+        if link != flow.UNRELATED:
+            harm = f"the loss is a `{type(crash.obj).__name__}` and has no `backward`"
+            finding = min(marks, key=Cut.rank).finding(harm, quote(call, "called here"))
+            reporting.report(finding, reporting.STOPPED_THE_PROGRAM)
 
     def on_asked_unused_input(self, answers: list[Finding], target: Any, roots: Any) -> None:
         if not isinstance(target, Tensor):

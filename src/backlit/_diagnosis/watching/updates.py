@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from ... import _core
 from ..._core import Operator, Tensor
+from ..._devices.backends import tensors_in
 from ..._operators.user_code import is_user_file
 from ..._types import Origin
 from .. import graphs, leaves, names, reporting, source
@@ -33,6 +34,19 @@ class _Gradient:
     reads = 0
     filled_at: Origin | None = None
     was_cleared = False
+    # The count of updates at the last fill, if a step could have used that gradient.
+    usable_at = -1
+    # The leaf's edit count at the last fill, where its optimizer moves it between fills.
+    leaf_version = -1
+    overflows = 0
+
+
+class _Losses:
+    """How often an optimizer's steps came after a gradient that was cleared unused."""
+
+    def __init__(self, cleared: Origin, backward: Origin) -> None:
+        self.cleared, self.backward = cleared, backward
+        self.steps: set[int] = set()
 
 
 def _uncalled(origin: Origin, method: str) -> Any:
@@ -62,6 +76,13 @@ class Updates(Detector):
         self.useful: WeakSet[Trainer] = WeakSet()
         self.wiped: dict[Any, tuple[Trainer, Finding]] = {}
         self.latest_trainer: Trainer | None = None  # It may be gone from the ledger by the end.
+        self.read_after = -1  # The latest pass after which the program read some `.grad`.
+        self.losses: dict[Trainer, _Losses] = {}
+        # The optimizer that was cleared last, and where each first stepped. For one that has not
+        # yet: another's step that may be meant for it, and the finding if it is not.
+        self.cleared_trainer: Trainer | None = None
+        self.first_steps: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+        self.steps_in_place_of: dict[Trainer, tuple[Origin, Finding]] = {}
         self.reported: set[tuple[int, int]] = set()
         # Findings that hold only if their leaf is never updated.
         self.unless_updated: dict[tuple[int, int], tuple[Leaf, Finding, int]] = {}
@@ -73,6 +94,14 @@ class Updates(Detector):
         ledger = self.ledger
         leaf = ledger.reached[-1]
         state = self._of(leaf)
+        if leaf.trainer and leaf.trainer.reevaluates:
+            if was_nonzero and state.leaf_version not in (-1, graphs.version(tensor)):
+                state.spent_at = graphs.version(tensor._grad)
+            state.leaf_version = graphs.version(tensor)
+        elif state.usable_at == ledger.updates and leaf.trainer and not was_nonzero:
+            self._cleared_unused(leaf.trainer, state)
+        state.usable_at = ledger.updates if finite and not is_zero else -1
+        state.overflows += not finite
         if not was_nonzero:
             state.stale, state.was_cleared = None, leaf.fills > 1
         elif state.spent_at == graphs.version(tensor._grad) or (
@@ -86,10 +115,37 @@ class Updates(Detector):
             self._read_again(leaf, state, state.read_at, was_nonzero)
         state.spent_at, state.read_at, state.filled_at = None, None, ledger.pass_origin
 
+    def _cleared_unused(self, trainer: Trainer, state: _Gradient) -> None:
+        """Note a backward that runs again, when nothing has looked at what it gave last time."""
+        backward, (cleared, at) = self.ledger.pass_origin, self.cleared or (None, -1)
+        if (
+            self.read_after == at
+            or not (cleared and state.filled_at)
+            or at != self.ledger.passes - 1
+        ):
+            return
+        if source.site(state.filled_at) == source.site(backward):
+            steps = self.losses.setdefault(trainer, _Losses(cleared, backward)).steps
+            if len(steps) < _REPEATS and state.overflows == 0:
+                steps.add(trainer.steps)
+
+    def _never_accumulated(self, trainer: Trainer, losses: _Losses) -> Finding | None:
+        # A step that is skipped now and then is a choice; these must come before every step.
+        if trainer.steps < 2 or not losses.steps >= set(range(min(trainer.steps, _REPEATS))):
+            return None
+        return Finding.at(
+            "cleared-before-step",
+            quote(losses.cleared, "runs for every batch"),
+            "suspicion: of the gradients between two steps, all but the last are cleared unused",
+            "to accumulate over several batches, `.grad` has to last until the step",
+            "move this line to just after `step()`",
+            quote(losses.backward, "fills them"),
+        )
+
     def on_grad_read(self, tensor: Tensor, grad: Tensor | None) -> None:
         if grad is not None and (leaf := self.ledger.leaves.get(tensor)):
             state = self._of(leaf)
-            state.read_at = state.read_at or _core.here()
+            state.read_at, self.read_after = state.read_at or _core.here(), self.ledger.passes
 
     def _read_again(self, leaf: Leaf, state: _Gradient, read: Origin, was_nonzero: bool) -> None:
         """Look at a loop that reads a gradient each time round, and updates nothing."""
@@ -127,7 +183,19 @@ class Updates(Detector):
             is_replaced = not fills or (fills[2] and names.operation(edit) in ("copy", "zero"))
             if not is_replaced:
                 self.reported.add(quick_site(state.stale[0]))
-                reporting.report(self._stale(leaf, state.stale[0], state.stale[2], optimizer))
+                finding = self._stale(leaf, state.stale[0], state.stale[2], optimizer)
+                if optimizer is not None and (waiting := self._passed_over(leaf.trainer)):
+                    self.steps_in_place_of[waiting] = _core.here(), finding
+                else:
+                    reporting.report(finding)
+
+    def _passed_over(self, stepping: Trainer | None) -> Trainer | None:
+        """Return the optimizer that was cleared for this pass, if another takes a second step."""
+        waiting, first = self.cleared_trainer, self.first_steps.get(stepping)
+        is_for_this_pass = self.cleared and self.cleared[1] == self.ledger.passes - 1
+        if waiting and is_for_this_pass and first and first.line != _core.here().line:
+            return None if waiting.steps or waiting in self.steps_in_place_of else waiting
+        return None
 
     def _stale(
         self, leaf: Leaf, backward: Origin, astray: Origin | None, optimizer: Any
@@ -138,7 +206,7 @@ class Updates(Detector):
             clearing = f"{names.live_name(optimizer) or 'optimizer'}.zero_grad()"
         adds = quote(backward, "adds to the last step's gradient")
         cause, fix = adds, _before(backward, clearing)
-        if statement := _uncalled(backward, "zero_grad"):
+        if statement := _uncalled(backward, "zero_grad") or _uncalled(backward, "zero_"):
             cause = Quote(backward.file, statement.lineno, "is not called")
             fix = f"write `{ast.unparse(statement)}()`"
         elif astray:
@@ -156,7 +224,8 @@ class Updates(Detector):
     def on_clearing(self, owner: Any) -> None:
         self.cleared = _core.here(), self.ledger.passes
         self.clears_twice = False
-        if trainer := self.ledger.trainers.get(owner):
+        self.cleared_trainer = self.ledger.trainers.get(owner)
+        if trainer := self.cleared_trainer:
             lines = self.clearing_lines.setdefault(trainer, set())
             lines.add(quick_site(self.cleared[0]))
             self.clears_twice = len(lines) > 1
@@ -166,6 +235,8 @@ class Updates(Detector):
         for leaf in trainer.members:
             if (tensor := leaf.tensor()) is not None:
                 self._spend(leaf, tensor, optimizer)
+        if trainer.steps == 1:
+            self.first_steps[trainer] = _core.here()
         if trainer not in self.useful:
             self._check_usefulness(trainer)
 
@@ -203,7 +274,7 @@ class Updates(Detector):
 
     def on_edited(self, op: Operator, args: tuple[Any, ...], target: Tensor) -> None:
         if leaf := self.ledger.leaf_behind(target):
-            self._changed_by_hand(leaf, graphs.tensors_in(args[1:]))
+            self._changed_by_hand(leaf, tensors_in(args[1:]))
 
     def on_data_replaced(self, tensor: Tensor, value: Tensor) -> None:
         if (
@@ -218,6 +289,8 @@ class Updates(Detector):
         if (
             trainer.steps
             or not filled
+            # A scaler skips the step after an overflow.
+            or any(leaf.fills - self._of(leaf).overflows < _REPEATS for leaf in filled)
             or any(x.has_changed() or x.trainer is not trainer for x in filled)
         ):
             return None
@@ -229,9 +302,14 @@ class Updates(Detector):
         if statement := _uncalled(backward, "step"):
             cause = Quote(backward.file, statement.lineno, "is not called")
             fix = f"write `{ast.unparse(statement)}()`"
+        elif trainer in self.steps_in_place_of:
+            cause = quote(self.steps_in_place_of.pop(trainer)[0], "steps the other one again")
+            fix = f"write `{name}.step()`"
         why = "`backward()` only computes gradients; the step is what changes the parameters"
         made = quote(trainer.made.origin, "made here")
-        return Finding.at("no-step", cause, f"`{name}` never takes a step", why, fix, made)
+        return Finding.at(
+            "no-step", cause, f"suspicion: `{name}` never takes a step", why, fix, made
+        )
 
     def on_group_added(self, optimizer: Any) -> None:
         self.latest_trainer = self.ledger.trainers[optimizer]
@@ -240,11 +318,18 @@ class Updates(Detector):
         for wiped, finding in self.wiped.values():
             if wiped not in self.useful:
                 reporting.report(finding)
+        for trainer, losses in self.losses.items():
+            if lost := self._never_accumulated(trainer, losses):
+                reporting.report(lost, reporting.SUSPICION)
         for leaf, finding, likelihood in self.unless_updated.values():
             is_learning = self.ledger.updates and likelihood == reporting.SUSPICION
             if not (leaf.has_changed() or leaf.trainer or is_learning):
                 reporting.report(finding, likelihood)
         trainers = [trainer for _, trainer in self.ledger.trainers.items()]
-        for trainer in () if crash else filter(None, [*trainers, self.latest_trainer]):
+        for trainer in (
+            () if crash else filter(None, dict.fromkeys([*trainers, self.latest_trainer]))
+        ):
             if never := self._never_stepped(trainer):
                 reporting.report(never, reporting.SUSPICION)
+        for _, stale in self.steps_in_place_of.values():
+            reporting.report(stale)

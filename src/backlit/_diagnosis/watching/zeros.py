@@ -50,7 +50,7 @@ class Zeros(Detector):
         is_flat = blockers.is_flat(node)
         # At a loss of zero, a zero gradient is success, unless whole layers come after the node.
         is_success = self.ledger.loss == 0 and not (
-            self.ledger.reached or blockers.is_product(node)
+            self.ledger.reached or blockers.is_product(node) or blockers.is_of_one_element(node)
         )
         if not is_flat and (is_success or not starved):
             return
