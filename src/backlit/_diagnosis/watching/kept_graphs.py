@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from bisect import bisect
 from collections import Counter, deque
 from typing import Any
@@ -77,13 +78,19 @@ class KeptGraphs(Detector):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.most_nodes = self.highs = 0
+        self.fewest_nodes = sys.maxsize
         self.sequence_at_start = _core.next_sequence()
         self.next_search = _STEPS
         # The sequence numbers at the latest highs: the nodes between two belong to one step.
         self.boundaries: deque[int] = deque(maxlen=16 * _STEPS)
 
     def on_pass_ended(self, *details: Any) -> None:
-        if not self.ledger.accumulates or (count := _core.live_nodes()) <= self.most_nodes:
+        if not self.ledger.accumulates:
+            return
+        if (count := _core.live_nodes()) < self.fewest_nodes:
+            # Older graphs have gone, and their high must not hide a leak that is still below it.
+            self.fewest_nodes, self.most_nodes = count, min(self.most_nodes, count)
+        if count <= self.most_nodes:
             return
         self.most_nodes, self.highs = count, self.highs + 1
         self.boundaries.append(_core.next_sequence())
