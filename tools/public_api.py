@@ -3,6 +3,7 @@
 Run it (`make api`) to add what is new to tests/promises/api.txt.
 """
 
+import enum
 import importlib
 import inspect
 import operator
@@ -116,7 +117,8 @@ def signatures(value: Any) -> list[list[str]]:
     else:
         is_class = inspect.isclass(value)
         function = inspect.unwrap(value.__init__) if is_class else value
-        if not (inspect.isfunction(function) or inspect.ismethod(function)):
+        is_written = inspect.isfunction(function) or inspect.ismethod(function)
+        if not is_written or isinstance(value, enum.EnumType):  # Python's own, and it varies.
             return []
         parameters = list(inspect.signature(function).parameters.values())[is_class:]
         stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}

@@ -97,8 +97,7 @@ def _run(options: argparse.Namespace) -> None:
     elif target == "-":
         sys.argv = [target, *arguments]
         _search_first("")
-        namespace.update(__file__="<stdin>", __cached__=None, __loader__=BuiltinImporter)
-        _run_source(_read_input(), "<stdin>", namespace)
+        _run_source(_read_input(), "<stdin>", BuiltinImporter, namespace)
     elif pkgutil.get_importer(path := os.path.abspath(target)):  # a folder or a zip file
         sys.argv = [target, *arguments]
         _search_first(path)
@@ -106,12 +105,13 @@ def _run(options: argparse.Namespace) -> None:
     else:
         sys.argv = [target, *arguments]
         _search_first(os.path.dirname(os.path.realpath(path)))
-        loader = SourceFileLoader("__main__", path)
-        namespace.update(__file__=path, __cached__=None, __loader__=loader)
-        _run_source(_read_script(path), path, namespace)
+        _run_source(_read_script(path), path, SourceFileLoader("__main__", path), namespace)
 
 
-def _run_source(source: bytes, file: str, namespace: dict[str, Any]) -> None:
+def _run_source(source: bytes, file: str, loader: object, namespace: dict[str, Any]) -> None:
+    namespace.update(__file__=file, __loader__=loader)
+    if sys.version_info < (3, 15):
+        namespace["__cached__"] = None
     keep_source(file, source)
     exec(compile(source, file, "exec"), namespace)
 

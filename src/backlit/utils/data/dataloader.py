@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -142,7 +143,7 @@ class DataLoader(Generic[T_co]):
             if not self.num_workers:
                 return _BaseDataLoaderIter(self, map(fetcher.start_epoch(), requests))
             pool = WorkerPool(
-                self.multiprocessing_context or multiprocessing,
+                self.multiprocessing_context or _default_context(),
                 fetcher,
                 self.num_workers,
                 base_seed,
@@ -178,6 +179,12 @@ class _Endless(Sampler[None]):
 
     def __iter__(self) -> Iterator[None]:
         return itertools.repeat(None)
+
+
+def _default_context() -> Any:
+    """Fork on Linux unless the program chose otherwise, as scripts with no main guard rely on."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return multiprocessing.get_context(chosen or ("fork" if sys.platform == "linux" else None))
 
 
 def _check_workers(
