@@ -42,6 +42,9 @@ nb::list supported_levels() {
 
 void bind_core(nb::module_& module) {
   choose_vector_level();
+  // The C++ runtime allocates its record of exceptions on first use, and aborts if it cannot. That
+  // must not be the moment when memory has run out.
+  [[maybe_unused]] const volatile int in_flight = std::uncaught_exceptions();
   nb::set_leak_warnings(false);
   nb::register_exception_translator([](const std::exception_ptr& error, void*) {
     try {
