@@ -113,3 +113,31 @@ def test_a_signal_stops_a_backward_pass_that_runs_no_python():
     assert x.grad is None
     (x * 2).sum().backward()
     assert x.grad[0] == 2
+
+
+# The process's first C++ exception comes when `malloc` has nothing left at all.
+STARVED = """
+import ctypes, resource, backlit
+x = backlit.ones(1000)
+x.tanh()
+malloc = ctypes.CDLL(None).malloc
+limits, sizes = resource.getrlimit(resource.RLIMIT_AS), [4096, *range(1024, 0, -8)]
+resource.setrlimit(resource.RLIMIT_AS, (0, limits[1]))
+malloc.restype = ctypes.c_void_p
+for size in sizes:
+    while malloc(size):
+        pass
+try:
+    kept = x.tanh(), x.tanh(), x.tanh()
+except (MemoryError, RuntimeError):
+    resource.setrlimit(resource.RLIMIT_AS, limits)
+    print(x.sum().item())
+"""
+
+
+@pytest.mark.own_allocator
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_the_first_error_may_be_that_no_memory_is_left(tmp_path):
+    (script := tmp_path / "starved.py").write_text(STARVED)
+    output = subprocess.check_output([sys.executable, script], text=True, timeout=120)
+    assert output == "1000.0\n"
