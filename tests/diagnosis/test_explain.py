@@ -335,3 +335,39 @@ def test_interactive_shells(shell, tmp_path, monkeypatch):
     assert "a.grad is dc/da = 24" in done.stdout
     assert "dc/da = dc/db * db/da = 12 * 2 = 24" in done.stdout
     assert "PowBackward0" in done.stdout
+
+
+def test_a_grad_itself_is_explained_as_its_tensor_is():
+    a = leaf(3.0)
+    (a * a).backward()
+    assert str(explain(a.grad)) == str(explain(a))
+    a.grad = backlit.autograd.grad(a**3, a, create_graph=True)[0]
+    assert str(explain(a.grad)).startswith("`a.grad` is not a leaf")
+
+
+@pytest.mark.parametrize(
+    ("scores", "weights", "why"),
+    [
+        ([[1.0, 2.0]], [[1.0, 1.0]], "add up to 1"),
+        ([[1.0], [2.0]], [[3.0], [4.0]], "add up to 1"),
+        ([[1.0, 500.0]], [[1.0, 2.0]], "saturated"),
+    ],
+)
+def test_a_softmax_is_called_saturated_only_if_it_is(scores, weights, why):
+    x = leaf(scores)
+    assert why in str(explain((x.softmax(1) * backlit.tensor(weights)).sum(), x))
+
+
+def test_the_edit_that_stops_the_way_back_is_named():
+    a = leaf([1.0, 2.0])
+    b = a.exp()
+    b += 1
+    text = str(explain(b.sum(), a))
+    assert "<- overwritten here" in text
+    assert "write `b = b + 1`" in text
+
+
+def test_a_computed_tensor_is_not_suggested_in_the_place_of_a_parameter():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(RuntimeError, match="a name of its own"):
+        layer.weight[0] = 0

@@ -59,8 +59,16 @@ class Labels:
         """Return code that reaches a module or an optimizer."""
         return next(iter(self._live.get(id(value), ())), None)
 
+    def owner_of_grad(self, grad: Tensor) -> Tensor | None:
+        """Return the user's tensor whose `.grad` this is, if there is one."""
+        tensors = (value for _, value in self.variables if isinstance(value, Tensor))
+        return next((tensor for tensor in tensors if tensor._grad is grad), None)
+
     def of_tensor(self, tensor: Tensor) -> str:
         """Return a tensor's name."""
+        is_unnamed = id(tensor) not in self._live and tensor.requires_grad and not tensor.is_leaf
+        if is_unnamed and (owner := self.owner_of_grad(tensor)) is not None:
+            return f"{self.of_tensor(owner)}.grad"
         if leaves.is_parameter(tensor):
             # A loop's `p` says less about a parameter than its path in the model does.
             paths = [name for name in self._live.get(id(tensor), ()) if not name.isidentifier()]

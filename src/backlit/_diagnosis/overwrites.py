@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 from .. import _core
 from .._core import Node, Tensor
 from .._types import Origin
-from . import cuts, graphs, names, source
+from . import cuts, graphs, leaves, names, source
 from .finding import Finding, quote
 
 
@@ -111,6 +112,9 @@ def edited_leaf(tensor: Tensor) -> Finding:
     block = f"with {source.library(here)}.no_grad():"
     update = f"write `{block} {text}`" if text else f"put it inside `{block}`"
     computing = _out_of_place(here) or "edit a `clone()` of it"
+    # A module refuses a computed tensor in the place of its parameter.
+    if leaves.is_parameter(leaf) and re.match(r"write `[^=`]*\.\w+ = ", computing):
+        computing = "edit a `clone()` of it that has a name of its own"
     return Finding.at(
         "in-place-leaf",
         quote(here, "edited here"),

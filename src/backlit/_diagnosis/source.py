@@ -142,6 +142,18 @@ def adding_keyword(origin: Origin, keyword: str) -> str:
     return str(suggestion(call, f"{ast.unparse(call.func)}({arguments})"))
 
 
+def substituted(whole: Any, name: str, replacement: str) -> str | None:
+    """Return a statement with `replacement` wherever it reads a variable."""
+    new = ast.parse(replacement, mode="eval").body
+
+    class Swap(ast.NodeTransformer):
+        def visit(self, piece: ast.AST) -> Any:
+            is_read = isinstance(piece, ast.Name) and reads(piece, name)
+            return new if is_read else self.generic_visit(piece)
+
+    return text_of(Swap().visit(ast.parse(ast.unparse(whole)).body[0]), longest=160)
+
+
 def rewritten(node: Any, replacement: str) -> str | None:
     """Return the statement around `node`, with `replacement` in the node's place."""
     whole = statement(node)

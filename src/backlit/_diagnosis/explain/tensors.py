@@ -157,6 +157,8 @@ def _leaf(tensor: Tensor, name: str) -> tuple[str, list[Block]]:
 def explain_tensor(tensor: Tensor) -> Explanation:
     """Explain a tensor's `.grad` if it has one, and then its place in the graph."""
     labels = Labels()
+    if not tensor.requires_grad and (owner := labels.owner_of_grad(tensor)) is not None:
+        tensor = owner  # To ask about `a.grad` is to ask what it means.
     name = labels.of_tensor(tensor)
     meaning, facts = _meaning(tensor, name)
     kind, status = _leaf(tensor, name) if tensor.is_leaf else _computed(tensor, name, labels)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..._core import Tensor
-from .. import graphs
+from ..._core import Node, Tensor
+from .. import graphs, overwrites
 from ..finding import quote, render
 from ..labels import Labels, operation_of
 from ..numbers import norm, summary
@@ -22,6 +22,10 @@ _STEPPED = (
 _SATURATED = (
     "is saturated: its input is so large that its slope rounds to zero",
     "scale its input down, or use a loss that takes logits",
+)
+_ADDS_UP = (
+    "gives values that always add up to 1 along its `dim`, and only that total is used",
+    "check its `dim`, and use its values one by one, as `cross_entropy` does",
 )
 _CLAMPED = (
     "is flat outside its limits, where all of its input lies",
@@ -76,6 +80,8 @@ class Trouble(NamedTuple):
     step: Step | None
     # For NaN and infinity: whether the gradient that came in was zero at those elements.
     was_masked: bool = False
+    # For zero at a softmax: whether the gradient that came in was the same all along its `dim`.
+    was_even: bool = False
 
 
 def _was_masked(given: Sequence[Gradient], result: Gradient) -> bool:
@@ -83,6 +89,13 @@ def _was_masked(given: Sequence[Gradient], result: Gradient) -> bool:
     if not isinstance(grad, Tensor) or not isinstance(result, Tensor) or grad.shape != result.shape:
         return False
     return bool(((grad == 0) | result.isfinite()).all())
+
+
+def _was_even(node: Node, grad: Gradient) -> bool:
+    dim = graphs.saved(node).get("dim") if operation_of(node) == "softmax" else None
+    if dim is None or not isinstance(grad, Tensor):
+        return False
+    return bool((grad == grad.amax(dim, keepdim=True)).all())
 
 
 class Passage:
@@ -140,7 +153,7 @@ class Passage:
             inherited = before.get(NAN) or before.get(INFINITE)
             trouble = inherited or Trouble(state, step, _was_masked(given, grad))
         elif state in (ZERO, NONE) and FINE in before:
-            trouble = Trouble(state, step)
+            trouble = Trouble(state, step, was_even=_was_even(step.node, given[0]))
         else:
             trouble = before.get(state) or Trouble(state, step)
         self._met.setdefault(edge, {}).setdefault(state, trouble)
@@ -162,6 +175,7 @@ class Passage:
             why, fix = f"`{name}` sends no gradient to this input", "return one from its `backward`"
         elif state == ZERO:
             why, fix = _FLAT.get(name, _TIMES_ZERO if name in _PRODUCTS else _LEVEL)
+            why, fix = _ADDS_UP if trouble.was_even else (why, fix)
             why = f"`{name}` {why}"
         elif trouble.was_masked:
             why = f"`{name}` has no finite slope where the loss leaves it out, and 0 * inf is NaN"
@@ -229,7 +243,12 @@ def gap(unknown: Unknown, trouble: Trouble) -> str:
     """Say which step keeps a gradient from being worked out."""
     assert trouble.step
     node = trouble.step.node
-    quotes, fix = [quote(node._origin, "saved here" * (unknown is Unknown.FREED))], ""
+    is_saved = unknown in (Unknown.FREED, Unknown.OVERWRITTEN)
+    quotes, fix = [quote(node._origin, "saved here" * is_saved)], ""
+    for held in (node._wrapped or node)._peek() if unknown is Unknown.OVERWRITTEN else ():
+        if held.state == "overwritten" and isinstance(held.value, Tensor):
+            quotes.append(quote(held.value._last_edit, "overwritten here"))
+            fix = overwrites.overwritten(held.value, node).fix
     if unknown is Unknown.FREED:
         quotes.append(quote(node._freed_by, "freed here"))
         fix = _KEEP_THE_GRAPH

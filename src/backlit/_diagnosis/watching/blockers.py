@@ -78,6 +78,8 @@ def flat(origin: Origin) -> Blocker:
     )
     if isinstance(node, ast.Call) and operands:
         inner = ast.unparse(operands[0])
+        if names.operation(origin) in ("div", "floor_divide") and len(operands) > 1:
+            inner = ast.unparse(ast.BinOp(operands[0], ast.Div(), operands[1]))
         through = source.suggestion(node, f"({inner}) + ({ast.unparse(node)} - ({inner})).detach()")
         fix = f"leave it out of the loss, or to pass the gradient straight through, {through}"
     what = f"`{names.operation(origin)}` is flat"

@@ -34,16 +34,45 @@ class _Pairing:
         self.compares_with_data = sum(tensor.requires_grad for tensor in operands) == 1
         self.looks = 0
 
-    def finding(self) -> Finding:
+    def _reshaped(self, side: int, operand: Any) -> str:
+        """Return code that gives one operand the shape of the other."""
+        own, other = self.shapes[side], self.shapes[1 - side]
+        if len(own) < len(other):
+            return f"({ast.unparse(operand)}).unsqueeze(-1)"
+        return f"({ast.unparse(operand)}).squeeze({'-1' if own[:-1] == other else ''})"
+
+    def _variable(self, shape: tuple[int, ...]) -> str | None:
+        """Return the variable that gives an operand this shape, as `t` does in `1 - t`."""
+        operands = source.operands(source.syntax(self.origin))[-2:]
+        if len(operands) < 2 or shape not in self.shapes:
+            return None
+        operand = operands[self.shapes.index(shape)]
+        found = {part.id for part in ast.walk(operand) if isinstance(part, ast.Name)}
+        is_plain = not any(isinstance(p, ast.Attribute | ast.Subscript) for p in ast.walk(operand))
+        return found.pop() if is_plain and len(found) == 1 else None
+
+    def _fix(self, others: list[_Pairing], later: set[tuple[int, ...]]) -> str | None:
+        """Return advice that leaves no broadcast among `others`, or with the shapes met `later`."""
         node = source.syntax(self.origin)
-        operands = source.operands(node)[-2:]
+        operands, whole = source.operands(node)[-2:], source.statement(node)
         longer = int(len(self.shapes[1]) > len(self.shapes[0]))
-        fix = f"give both the same shape: `squeeze` the one of shape {list(self.shapes[longer])}"
-        if len(operands) == 2:
-            is_column = self.shapes[longer][:-1] == self.shapes[1 - longer]
-            reshaping = "squeeze(-1)" if is_column else "squeeze()"
-            squeezed = f"({ast.unparse(operands[longer])}).{reshaping}"
-            fix = f"{source.suggestion(operands[longer], squeezed)}"
+        column, row = self.shapes[longer], self.shapes[1 - longer]
+        if len(operands) < 2:
+            return f"give both the same shape: `squeeze` the one of shape {list(column)}"
+        sides = [longer, 1 - longer] if column[:-1] == row else [longer]
+        if column in later and row not in later:
+            sides.reverse()
+        beside = [p for p in others if source.statement(source.syntax(p.origin)) is whole]
+        for side in sides if beside else ():
+            shared = {each._variable(self.shapes[side]) for each in (self, *beside)}
+            if len(shared) == 1 and (name := shared.pop()):
+                reshaped = self._reshaped(side, ast.Name(name))
+                if text := source.substituted(whole, name, reshaped):
+                    return f"write `{text}`"
+        return source.suggestion(operands[sides[0]], self._reshaped(sides[0], operands[sides[0]]))
+
+    def finding(self, others: list[_Pairing], later: set[tuple[int, ...]]) -> Finding:
+        fix = self._fix(others, later)
         first, second = map(list, self.shapes)
         return Finding.at(
             "silent-broadcast",
@@ -58,6 +87,18 @@ class _Pairing:
 def _is_loss_call(origin: Any) -> bool:
     callee = source.text_of(getattr(source.syntax(origin), "func", None)) or ""
     return callee.endswith("_loss") or type(origin.module).__name__.endswith("Loss")
+
+
+def _shapes_met_later(pairing: _Pairing, root: Node | None) -> set[tuple[int, ...]]:
+    """Return the shapes of the tracked tensors that the table of pairs is then combined with."""
+    met: set[tuple[int, ...]] = set()
+    for node in graphs.walk([root]):
+        shapes = {tuple(graphs.shape(each)) for each in graphs.inputs(node)}
+        sizes = [math.prod(shape) for shape in shapes]
+        has_table = pairing in _core.joined_trail(node) or pairing.size in sizes
+        if has_table and source.site(node._origin) != source.site(pairing.origin):
+            met |= shapes
+    return met
 
 
 class Broadcasts(Detector):
@@ -97,8 +138,10 @@ class Broadcasts(Detector):
             for mark in _core.trail(output):
                 if type(mark) is _Pairing and mark.looks < 2:
                     mark.looks += 1
-                    if self._is_mistake(mark, graphs.history(output)):
-                        reporting.report(mark.finding(), reporting.SUSPICION)
+                    if self._is_mistake(mark, root := graphs.history(output)):
+                        others = [each for each in self.pairings.values() if each is not mark]
+                        finding = mark.finding(others, _shapes_met_later(mark, root))
+                        reporting.report(finding, reporting.SUSPICION)
 
     def _is_mistake(self, pairing: _Pairing, root: Node | None) -> bool:
         nodes, site = list(graphs.walk([root])), source.site(pairing.origin)

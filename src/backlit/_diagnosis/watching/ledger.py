@@ -114,6 +114,11 @@ class Layer:
         self.members: dict[str, Moment] = {}
 
 
+def is_functional(frame: Any) -> bool:
+    """Say whether a frame belongs to `jacobian`, `hessian`, `vjp` or their like."""
+    return bool(frame.f_globals.get("__name__") == "backlit.autograd.functional")
+
+
 class Ledger:
     """The facts that several detectors need. It hears each event before they do."""
 
@@ -127,6 +132,7 @@ class Ledger:
         # The latest pass: its call, its options, its loss, and its leaves, nearest the loss first.
         self.pass_origin: Origin = _core.here()
         self.accumulates = self.creates_graph = self.is_users_pass = False
+        self.is_functional_pass = False
         self.loss: float | None = None
         self.reached: list[Leaf] = []
         # How many times an optimizer stepped or a leaf was updated by hand, and where it last was.
@@ -204,6 +210,7 @@ class Ledger:
         while frame.f_back and frame.f_globals.get("__name__") == "backlit.autograd._passes":
             frame = frame.f_back
         self.is_users_pass = accumulates or is_user_file(frame.f_code.co_filename)
+        self.is_functional_pass = is_functional(frame)
         root: Any = outputs[0] if len(outputs) == 1 else None
         is_number = isinstance(root, Tensor) and root.numel() == 1 and root.is_floating_point()
         self.loss = root.item() if is_number and not root.is_meta and self.is_users_pass else None

@@ -14,7 +14,7 @@ from .. import cuts, graphs, leaves, names, reporting, source
 from ..finding import Finding, Quote, quote
 from . import flow
 from .detector import Detector, quick_site, telling_frame
-from .ledger import Ledger
+from .ledger import Ledger, is_functional
 from .marks import DERIVATIVE, GRAD_READ, Cut, add_marks, comes_from_gradient, cuts_on, mark_edited
 from .modes import SAMPLING, Modes
 
@@ -94,6 +94,11 @@ class Trails(Detector):
             return
         origin, sources = out._origin, tensors_in(args)
         marks = _core.trail(out)
+        if origin.reason in ("detached", "untracked_inputs") and is_functional(telling_frame()):
+            # Its detaches are what it does without `create_graph`, and not the user's choice.
+            if origin.reason == "detached":
+                add_marks(out, [self._cut(DERIVATIVE, origin, sources)])
+            return
         if origin.reason in ("detached", "untracked_inputs"):
             # To detach a derivative is to say that it is meant as a constant.
             marks = {m for m in marks if getattr(m, "kind", None) != DERIVATIVE}
@@ -161,7 +166,7 @@ class Trails(Detector):
         elif self.ledger.creates_graph:
             for result in filter(lambda each: each is not None, results):
                 add_marks(result, (cut for output in outputs for cut in cuts_on(output)))
-        elif self.ledger.is_users_pass:
+        elif self.ledger.is_users_pass or self.ledger.is_functional_pass:
             self._mark_derivatives(outputs, inputs, results)
 
     def _mark_derivatives(self, outputs: Any, inputs: Any, results: Any) -> None:
