@@ -103,7 +103,8 @@ void Saved::pack(Tensor& tensor, const Edge& edge) {
   const Ref packer = thread_state.pack;
   const NoGrad no_grad;
   const Scoped not_again(thread_state.pack, nullptr);
-  value_ = tuple_of(call_python(packer, tensor), edge.node);
+  // Dropping the tensor can run a finaliser, which must find this in order.
+  const Ref before = std::exchange(value_, tuple_of(call_python(packer, tensor), edge.node));
   if (edge.node) output_index_ = edge.index;
   packed_ = true;
 }
@@ -146,10 +147,12 @@ Ref Saved::unpack(Node& owner) const {
                    owner);
   if (state_ == State::operand) return value_;
   if (packed_) {
-    const Ref packed = value_;
+    const Ref packed = value_;  // The hook may run a backward pass, which releases this.
     if (state_ == State::inputs)
       return each_given(packed, [](PyObject* item) { return expect_tensor(call_python(item)); });
-    return with_history(*expect_tensor(call_python(PyTuple_GET_ITEM(packed.get(), 0))), owner);
+    const TensorRef values = expect_tensor(call_python(PyTuple_GET_ITEM(packed.get(), 0)));
+    if (released_) return unpack(owner);
+    return with_history(*values, owner);
   }
   if (state_ == State::inputs) {
     if (total_version(value_) != version_)

@@ -25,6 +25,9 @@ Buffer& Trace::use(Storage& storage) {
   const auto found = buffers_.find(storage.serial);
   Buffer& buffer =
       found == buffers_.end() ? add_buffer(storage, BufferKind::captured) : *found->second;
+  // An optimizer's hook, or another thread, can do so unseen.
+  if (buffer.kind != BufferKind::captured && storage.bytes != buffer.stand_in->bytes)
+    hook("refuse_while_recording", "resize a tensor");
   buffer.last_step = program_.steps.size();
   if (buffer.first_step < 0) buffer.first_step = buffer.last_step;
   return buffer;

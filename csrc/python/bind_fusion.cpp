@@ -1,8 +1,11 @@
 // Compiled calls: deferring, recording and replaying. `_fusion/` is the other side.
+#include <deque>
+
 #include "dispatch/call.h"
 #include "fusion/launch.h"
 #include "fusion/trace.h"
 #include "python/bindings.h"
+#include "python/surgery.h"
 
 namespace backlit {
 namespace {
@@ -45,17 +48,15 @@ Ref call_eagerly(nb::handle function, nb::tuple args, nb::dict keywords) {
 // `function` takes stand-ins for `arguments`, and returns a tuple of tensors.
 nb::tuple record(nb::handle function, nb::tuple arguments) {
   run_deferred();
+  std::deque<Loan> loans;
   Trace trace;
   SmallVector<TensorRef, 4> stand_ins;
-  for (PyObject* argument : items_of(arguments.ptr()))
+  for (PyObject* argument : items_of(arguments.ptr())) {
     stand_ins.push_back(trace.add_argument(*expect_tensor(argument)));
+    loans.emplace_back(as_tensor(argument), *stand_ins.back());
+  }
   const Ref results = deferring(
       &trace, [&] { return steal(PySequence_Tuple(call_python(function.ptr(), stand_ins))); });
-  // If the function returned or kept one, two storages now share memory, which must not move.
-  for (int i = 0; i < stand_ins.size(); ++i)
-    if (stand_ins[i]->ob_refcnt > 1 || stand_ins[i]->storage->references > 1)
-      stand_ins[i]->storage->shared = as_tensor(items_of(arguments.ptr())[i]).storage->shared =
-          true;
   nb::list modules;
   for (PyObject* module : trace.modules) modules.append(nb::handle(module));
   return nb::make_tuple(nb::cast(trace.finish(items_of(results))), modules);

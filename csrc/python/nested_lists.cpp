@@ -18,13 +18,15 @@ class Progress {
   uint32_t steps_ = 0;
 };
 
-Ref list_from(const Tensor& tensor, const char* data, int dim, Progress& progress) {
+// Takes a place and not an address, since a finaliser or a signal's handler can move the memory.
+Ref list_from(const Tensor& tensor, int64_t place, int dim, Progress& progress) {
   progress.step();
-  if (dim == tensor.ndim()) return load_number(data, tensor.dtype);
+  if (dim == tensor.ndim()) return load_number(tensor.bytes() + place, tensor.dtype);
   Ref list = steal(PyList_New(tensor.shape[dim]));
   const int64_t step = tensor.strides[dim] * item_size(tensor.dtype);
   for (int64_t i = 0; i < tensor.shape[dim]; ++i)
-    PyList_SET_ITEM(list.get(), i, list_from(tensor, data + i * step, dim + 1, progress).release());
+    PyList_SET_ITEM(list.get(), i,
+                    list_from(tensor, place + i * step, dim + 1, progress).release());
   return list;
 }
 
@@ -117,7 +119,7 @@ Ref to_nested_lists(const Tensor& tensor) {
   // An alias, since making lists can run a finaliser that changes the tensor.
   const TensorRef values = alias_of(tensor);
   Progress progress;
-  return list_from(*values, values->bytes(), 0, progress);
+  return list_from(*values, 0, 0, progress);
 }
 
 TensorRef from_nested_lists(PyObject* data, PyObject* given_dtype) {

@@ -8,6 +8,28 @@
 #include "support/error.h"
 
 namespace backlit {
+namespace {
+
+auto& on_loan = *new std::vector<const Storage*>;
+
+// A recording refers to memory by its address and size.
+void check_may_move(const Storage& storage, const char* action) {
+  if (thread_state.trace || std::ranges::count(on_loan, &storage))
+    hook("refuse_while_recording", action);
+}
+
+}  // namespace
+
+Loan::Loan(const Tensor& lender, const Tensor& borrower)
+    : lent_(lender.storage), borrowed_(borrower.storage) {
+  on_loan.insert(on_loan.end(), {lent_, borrowed_});
+}
+
+Loan::~Loan() {
+  for (const Storage* storage : {&*lent_, &*borrowed_})
+    on_loan.erase(std::ranges::find(on_loan, storage));
+  if (borrowed_->references > 1) lent_->shared = borrowed_->shared = true;
+}
 
 void take_memory(Tensor& tensor, const Tensor& source) {
   if (&tensor == &source) return;
@@ -46,7 +68,7 @@ void grow_storage(Tensor& tensor, int64_t bytes) {
     fail("Trying to resize storage that is not resizable: NumPy or DLPack shares its memory");
   const TensorRef larger = empty({bytes}, DType::uint8, storage.device);
   call<"copy_">(with_layout(*larger, before->shape, {1}, 0), before);
-  if (thread_state.trace) hook("refuse_while_recording", "resize a tensor");
+  check_may_move(storage, "resize a tensor");
   std::swap(storage.data, larger->storage->data);
   std::swap(storage.bytes, larger->storage->bytes);
   std::swap(storage.owner, larger->storage->owner);
@@ -57,7 +79,7 @@ bool trade_memory(Tensor& tensor, Tensor& other) {
   Storage &ours = *tensor.storage, &theirs = *other.storage;
   if (ours.bytes != theirs.bytes || ours.device != theirs.device)
     fail("only storages of one size and device can trade their memory");
-  if (thread_state.trace) hook("refuse_while_recording", "move a tensor to shared memory");
+  check_may_move(ours, "move a tensor to shared memory");
   std::swap(ours.data, theirs.data);
   std::swap(ours.owner, theirs.owner);
   std::swap(ours.shared, theirs.shared);

@@ -15,6 +15,18 @@ void grow_storage(Tensor& tensor, int64_t bytes);
 // `other` now holds, which must then be kept alive.
 bool trade_memory(Tensor& tensor, Tensor& other);
 
+// While it lasts, a second storage points into a tensor's memory, which therefore cannot move. If
+// the borrower is still in use at the end, it never can.
+class Loan {
+ public:
+  Loan(const Tensor& lender, const Tensor& borrower);
+  Loan(const Loan&) = delete;
+  ~Loan();
+
+ private:
+  Shared<Storage> lent_, borrowed_;
+};
+
 // All of a tensor's storage, as uint8.
 TensorRef storage_bytes(const Tensor& tensor);
 

@@ -19,16 +19,21 @@ class UntypedStorage:
 
     def __init__(self, contents: Any = 0, *, device: Any = "cpu") -> None:
         if isinstance(contents, int):
-            self._bytes = backlit.empty(contents, dtype=backlit.uint8, device=device)
+            self._holder = backlit.empty(contents, dtype=backlit.uint8, device=device)
         else:
-            self._bytes = backlit.tensor(list(contents), dtype=backlit.uint8, device=device)
+            self._holder = backlit.tensor(list(contents), dtype=backlit.uint8, device=device)
 
     @classmethod
     def _over(cls, data: Tensor) -> "UntypedStorage":
         """Wrap a one-dimensional uint8 tensor that covers the whole of its storage."""
         storage = cls.__new__(cls)
-        storage._bytes = data
+        storage._holder = data
         return storage
+
+    @property
+    def _bytes(self) -> Tensor:
+        # Taken afresh, since `resize_` of any of its tensors may have made the storage longer.
+        return _core.storage_bytes(self._holder)
 
     @classmethod
     def _sharing(cls, buffer: Any) -> "UntypedStorage":
@@ -83,8 +88,9 @@ class UntypedStorage:
 
     def to(self, *, device: Any, non_blocking: bool = False) -> "UntypedStorage":
         """Return a copy on `device`, or this storage if it is already there."""
-        moved = self._bytes.to(device)
-        return self if moved is self._bytes else self._over(moved)
+        here = self._bytes
+        moved = here.to(device)
+        return self if moved is here else self._over(moved)
 
     def cpu(self) -> "UntypedStorage":
         """Return these bytes on the host."""

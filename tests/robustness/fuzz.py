@@ -4,12 +4,14 @@ From `tests/`, `python -m robustness.fuzz COUNT [FIRST_SEED]` reports each crash
 """
 
 import faulthandler
+import functools
 import mmap
 import os
 import random
 import resource
 import signal
 import sys
+import traceback
 import warnings
 
 import numpy as np
@@ -180,20 +182,16 @@ def brief(value):
     return [*map(brief, value)] if isinstance(value, list) else value
 
 
-def run_calls(seed, targets, latest):
+def run_calls(targets, seed, announce):
     fuzzer = Fuzzer(seed)
     for _ in range(CALLS_PER_SEED):
-        signal.setitimer(
-            signal.ITIMER_PROF, SECONDS_PER_CALL
-        )  # Processor time, so load is no hang.
         name, function = fuzzer.rng.choice(targets)
         try:
             fuzzer.pool = [t if t.numel() < 10_000 else fuzzer.fresh() for t in fuzzer.pool]
             args, keywords = fuzzer.arguments(function)
-            call = (
+            announce(
                 f"{name} {brief(args)} { {key: brief(value) for key, value in keywords.items()} }"
             )
-            latest[:] = ascii(call).encode()[: len(latest)].ljust(len(latest))
             fuzzer.follow_up(function(*args, **keywords), args)
             if fuzzer.rng.random() < 0.1:
                 fuzzer.tamper()
@@ -203,9 +201,14 @@ def run_calls(seed, targets, latest):
             pass
 
 
-def failure(seed, targets):
-    """Run one seed's calls in a process of their own. Return what went wrong, or None."""
+def failure(run, seed):
+    """Call `run(seed, announce)` in a process of its own. Return what went wrong, or None."""
     latest = mmap.mmap(-1, 400)
+
+    def announce(step):
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_PER_CALL)  # Processor time: load is no hang.
+        latest[:] = ascii(step).encode()[: len(latest)].ljust(len(latest))
+
     if (child := os.fork()) == 0:
         try:
             faulthandler.disable()
@@ -214,21 +217,27 @@ def failure(seed, targets):
             _core.set_num_threads(1)
             if "ASAN_OPTIONS" not in os.environ:  # Its shadow memory is over any limit.
                 resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
-            run_calls(seed, targets, latest)
+            run(seed, announce)
             os._exit(0)
+        except BaseException:
+            traceback.print_exc()
         finally:
             os._exit(1)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    what = signal.strsignal(-status) if status < 0 else "a fault in the interpreter's state"
+    what = signal.strsignal(-status) if status < 0 else "a fault"
     return f"seed {seed}: {what} at {latest[:].decode().strip()}" if status else None
 
 
-if __name__ == "__main__":
-    first, everything = int(sys.argv[2]) if sys.argv[2:] else 0, callables()
-    seeds = range(first, first + int(sys.argv[1]) // CALLS_PER_SEED)
-    failures = sum(
-        bool(found and print(found, flush=True) is None)
-        for found in (failure(s, everything) for s in seeds)
-    )
-    print(f"{failures} of {len(seeds)} runs of {CALLS_PER_SEED} calls crashed or hung")
+def main(run, count):
+    """Try `count` seeds, from the one that the command line names, and exit."""
+    first, failures = int(sys.argv[2]) if sys.argv[2:] else 0, 0
+    for seed in range(first, first + count):
+        if found := failure(run, seed):
+            print(found, flush=True)
+            failures += 1
+    print(f"{failures} of {count} seeds failed")
     sys.exit(failures > 0)
+
+
+if __name__ == "__main__":
+    main(functools.partial(run_calls, callables()), int(sys.argv[1]) // CALLS_PER_SEED)
