@@ -135,6 +135,10 @@ bool defer_total(const Operator& op, Args args, Tensor& out) {
   return true;
 }
 
+void stop_recording_deferred(const Trace& trace) {
+  if (deferred.trace == &trace) deferred.trace = nullptr;
+}
+
 void run_deferred() {
   if (deferred.held.empty()) return;
   // If this throws, the group is still whole, and the next use of it tries again.

@@ -12,6 +12,8 @@
 
 namespace backlit {
 
+class Trace;
+
 constexpr size_t kMostSteps = 48;
 
 struct Group {
@@ -30,5 +32,8 @@ struct Group {
 bool defer(const Operator& op, Args args, Tensor& out);
 // The same for a sum or mean of all of one of the group's results.
 bool defer_total(const Operator& op, Args args, Tensor& out);
+
+// For the end of a recording, which a group outlives if there was no memory to run it.
+void stop_recording_deferred(const Trace& trace);
 
 }  // namespace backlit

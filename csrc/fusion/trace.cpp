@@ -25,9 +25,7 @@ Buffer& Trace::use(Storage& storage) {
   const auto found = buffers_.find(storage.serial);
   Buffer& buffer =
       found == buffers_.end() ? add_buffer(storage, BufferKind::captured) : *found->second;
-  // An optimizer's hook, or another thread, can do so unseen.
-  if (buffer.kind != BufferKind::captured && storage.bytes != buffer.stand_in->bytes)
-    hook("refuse_while_recording", "resize a tensor");
+  any_resized_ |= buffer.kind != BufferKind::captured && storage.bytes != buffer.stand_in->bytes;
   buffer.last_step = program_.steps.size();
   if (buffer.first_step < 0) buffer.first_step = buffer.last_step;
   return buffer;
@@ -229,6 +227,7 @@ Program Trace::finish(std::span<PyObject*> results) {
     if (buffer.kind == BufferKind::temporary) buffer.kind = BufferKind::result;
     program_.results.back().layout->inference = tensor->inference;
   }
+  if (any_resized_) hook("refuse_while_recording", "resize a tensor");
   for (const auto& [version, count] : argument_versions_)
     program_.edits_argument.push_back(version->count != count);
   drop_short_lived_captures();

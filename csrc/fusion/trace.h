@@ -12,6 +12,8 @@ namespace backlit {
 
 class Trace {
  public:
+  ~Trace() { stop_recording_deferred(*this); }
+
   // A tensor for the function to use in place of an argument. It has a storage of its own over the
   // same memory, which tells its uses from those of the same tensor captured.
   TensorRef add_argument(Tensor& tensor);
@@ -58,6 +60,7 @@ class Trace {
   // The views that the call made. Any tensor that later has one's address is as new.
   std::unordered_set<const Tensor*> views_;
   bool any_new_memory_ = false;
+  bool any_resized_ = false;  // Where it could not be refused: in a callback, or on another thread.
   std::vector<uint32_t> captured_versions_;
   std::vector<std::pair<Shared<Version>, uint32_t>> argument_versions_;
   std::unordered_map<const Buffer*, Origin> first_uses_;

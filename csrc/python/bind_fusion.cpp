@@ -90,6 +90,10 @@ void bind_fusion(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("replay", replay)
       .def("only_reads", only_reads)
+      .def("edits_arguments",
+           [](const Program& program) {
+             return std::ranges::count(program.edits_argument, true) > 0;
+           })
       .def("changed", [](const Program& program) { return Ref(program.changed()); });
   module.def("call_deferred", call_deferred);
   module.def("call_eagerly", call_eagerly);

@@ -88,3 +88,13 @@ def test_a_storage_follows_its_tensors_growth():
     storage = x.untyped_storage()
     x.resize_(4).fill_(7)
     assert storage.tolist() == [7] * 4
+
+
+def test_a_replay_does_not_edit_an_argument_under_another():
+    step = backlit.compile(lambda a, b: a.add_(b).sum(), mode="replay")
+    for _ in range(3):
+        step(backlit.ones(8), backlit.ones(8))
+    x = backlit.ones(16)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        step(x[1:9], x[:8])
+    assert step(x[:8], x[8:]).item() == 16

@@ -141,3 +141,28 @@ def test_the_first_error_may_be_that_no_memory_is_left(tmp_path):
     (script := tmp_path / "starved.py").write_text(STARVED)
     output = subprocess.check_output([sys.executable, script], text=True, timeout=120)
     assert output == "1000.0\n"
+
+
+# The results are deferred, so the memory runs out only as the recording ends.
+RECORDING = """
+import resource, backlit
+x, counts = backlit.ones(4 << 20), iter([1, 40])
+step = backlit.compile(lambda x: kept.extend(x + 1 for _ in range(next(counts))), mode="replay")
+kept = []
+step(x)
+with open("/proc/self/statm") as status:
+    used = int(status.read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (128 << 20),) * 2)
+try:
+    step(x)
+except (MemoryError, RuntimeError):
+    del kept[2:]
+    print(kept[1].mean().item())
+"""
+
+
+@pytest.mark.own_allocator
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_deferred_results_outlive_a_recording_that_ran_out_of_memory():
+    command = [sys.executable, "-c", RECORDING]
+    assert subprocess.check_output(command, text=True, timeout=120) == "2.0\n"

@@ -34,6 +34,11 @@ def varies(tensor: Tensor) -> bool:
     return not tensor.requires_grad and type(tensor) is Tensor
 
 
+def any_share_memory(tensors: list[Tensor]) -> bool:
+    """Say whether two of the tensors are views of one storage."""
+    return len({tensor._storage_id for tensor in tensors}) < len(tensors)
+
+
 def nested_tensors(value: Any) -> list[Tensor]:
     """Return the tensors in nested tuples, lists and dicts, in `map_tensors`' order."""
     found: list[Tensor] = []

@@ -17,7 +17,7 @@ from ..nn import Module
 from ..nn._nested import map_tensors
 from ..nn._warnings import warn
 from ..nn.modules._hooks import CALL_TABLES, every_module
-from .arguments import HasGraph, key_of, nested_tensors, setting_of, varies
+from .arguments import HasGraph, any_share_memory, key_of, nested_tensors, setting_of, varies
 from .refusals import refuse_replaced_state, refuse_while_recording
 
 # The least recently used recording goes when there are more.
@@ -103,6 +103,7 @@ class Replayer:
         self.relied_on: set[int] = set()
         self.last_change: str | None = None
         self.misses, self.has_warned = 0, False
+        self.edits_arguments = False
         REPLAYERS.add(self)
 
     def forget(self) -> None:
@@ -134,7 +135,8 @@ class Replayer:
             defaults = _core.get_default_dtype(), id(_core.get_default_device())
             key = arguments, named, tracking, defaults, setting_of(self.owner)
             known = self.recordings[key] = self.recordings.pop(key, [])
-        if known is None:
+        # An edit must be checked against what it overlaps, and a replay makes no checks.
+        if known is None or (self.edits_arguments and any_share_memory(tensors)):
             return _core.call_deferred(self.function, args, keywords)
         for program, owners, settings, switched, layout in known:
             if [*map(setting_of, owners)] != settings:
@@ -176,6 +178,7 @@ class Replayer:
             return nested_tensors(outcome)
 
         program, used = _core.record(run, tuple(tensors))
+        self.edits_arguments |= program.edits_arguments()
         if _can_be_rebuilt(outcome):
             self._check_state_is_not_carried(program, nested_tensors(outcome))
             layout = (
