@@ -248,7 +248,7 @@ class Sequence:
         tensor = self.pick()
         storage = tensor.untyped_storage()
         with self.clearing_growth(tensor):
-            tensor.new_empty(0).set_(storage, 0, (storage.nbytes() + 64,))
+            backlit.empty(0, dtype=backlit.uint8).set_(storage, 0, (storage.nbytes() + 64,))
 
     def swap_data(self):
         tensor = self.pick()
