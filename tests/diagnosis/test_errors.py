@@ -97,3 +97,13 @@ def test_no_source_text_is_needed(program, advice):
     text = f"w = backlit.ones(2, requires_grad=True)\n{program}"
     with pytest.raises(RuntimeError, match=re.escape(advice)):
         exec(compile(text, "<stdin>", "exec"), {"backlit": backlit})
+
+
+def test_gradcheck_names_the_other_tensors_that_need_double_precision():
+    layer = backlit.nn.Linear(3, 2)
+    x = backlit.randn(4, 3, requires_grad=True)
+    with (
+        pytest.warns(UserWarning, match="double precision"),
+        pytest.raises(RuntimeError, match=r"convert `layer\.weight` and `layer\.bias` too"),
+    ):
+        backlit.autograd.gradcheck(layer, x)

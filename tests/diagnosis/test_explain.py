@@ -60,7 +60,7 @@ def test_paths_are_summed():
 
 
 def test_a_freed_tensor_is_named_and_the_rest_is_given():
-    w = backlit.randn(4, requires_grad=True)
+    w = backlit.randn(100, requires_grad=True)
     line = next_line()
     h = w.tanh()
     loss = (h * 3).sum()
@@ -68,9 +68,21 @@ def test_a_freed_tensor_is_named_and_the_rest_is_given():
     found = explain(loss, w)
     assert (found.line, found.gradient.tolist()) == (line, w.grad.tolist())
     assert "freed" in str(found)
-    assert "dloss/dh" in str(found) and "norm 6" in str(found)
+    assert "dloss/dh" in str(found) and "norm 30" in str(found)
     (w * 2).sum().backward()
     assert explain(loss, w).state == "unknown"
+
+
+def test_small_freed_tensors_are_filled_in_unless_they_have_changed():
+    x = backlit.ones(2, 2, requires_grad=True)
+    y = x + 2
+    out = (y * y * 3).mean()
+    before = str(explain(out, x))
+    out.backward()
+    assert str(explain(out, x)) == before
+    y.data += 1
+    assert "freed" in str(explain(out, x))
+    assert explain(out, x).gradient.tolist() == x.grad.tolist()
 
 
 class Square(backlit.autograd.Function):

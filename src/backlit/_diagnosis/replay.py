@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -20,6 +20,8 @@ from . import reporting
 from .graphs import is_leaf_node
 
 Edge = tuple[Node, int]
+# Tensors that stand in for saved ones that were freed.
+Spares = Mapping[Edge, Tensor]
 
 
 class Unknown(enum.Enum):
@@ -119,7 +121,7 @@ def _attempt(compute: Callable[[], Any], count: int) -> list[Gradient]:
         return [Unknown.FAILED] * count
 
 
-def _by_rules(node: Node, grads: Sequence[Any]) -> list[Gradient]:
+def _by_rules(node: Node, grads: Sequence[Any], spares: Spares) -> list[Gradient]:
     """Run each of a primitive's rules that still has all it needs."""
     entry, parameters = node._operator.entry, edge_parameters(node)
     held = dict(zip(entry.saved(), node._peek(), strict=True))
@@ -129,6 +131,8 @@ def _by_rules(node: Node, grads: Sequence[Any]) -> list[Gradient]:
     def value(name: str) -> Any:
         kind, index = entry.slot(name)
         like = (node, index) if kind == "output" else edges.get(name)
+        if held[name].state == "freed" and like in spares:
+            return spares[like]
         return _revived(node, held[name], like if like and like[0] else None)
 
     def run(group: str, needed: tuple[bool, ...]) -> Any:
@@ -167,7 +171,7 @@ def _by_function(node: Any, grads: Sequence[Any]) -> Any:
         node.saved_for_forward = before
 
 
-def _apply(node: Node, grads: Sequence[Gradient]) -> list[Gradient]:
+def _apply(node: Node, grads: Sequence[Gradient], spares: Spares) -> list[Gradient]:
     count = len(node._edges)
     if unknown := next((grad for grad in grads if isinstance(grad, Unknown)), None):
         return [unknown] * count
@@ -182,7 +186,7 @@ def _apply(node: Node, grads: Sequence[Gradient]) -> list[Gradient]:
     if not is_released and states <= {"kept", "unneeded"}:
         return _attempt(lambda: node._apply(grads), count)
     if node._operator and node._operator.entry.derivatives:
-        return _attempt(lambda: _by_rules(node, grads), count)
+        return _attempt(lambda: _by_rules(node, grads, spares), count)
     return [next((_MISSING[state] for state in _MISSING if state in states), Unknown.FREED)] * count
 
 
@@ -202,8 +206,8 @@ def in_backward_order(root: Any, inputs_of: Callable[[Any], Sequence[Any]]) -> l
 class Step:
     """A node as the user sees it. A composite shows as one, but has several real `parts`."""
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.parts = node, [node]
+    def __init__(self, node: Node, spares: Spares) -> None:
+        self.node, self.parts, self.spares = node, [node], spares
         self.inputs: list[Edge] = [edge for edge in node._edges if edge[0] is not None]
         shown = {target for target, _ in node.next_functions if target is not None}
         if shown != {target for target, _ in self.inputs}:
@@ -223,12 +227,12 @@ class Step:
         if not self.inputs:  # A leaf's node would add to its `.grad`.
             return []
         if len(self.parts) == 1:
-            pairs = zip(_apply(self.node, grads), self.node._edges, strict=True)
+            pairs = zip(_apply(self.node, grads, self.spares), self.node._edges, strict=True)
             return [_fitted(grad, edge) for grad, edge in pairs if edge[0] is not None]
         arrived: dict[Edge, Gradient] = {(self.node, i): grad for i, grad in enumerate(grads)}
         for part in self.parts:
             given = [arrived.pop((part, i), None) for i in range(part._output_count)]
-            for grad, edge in zip(_apply(part, given), part._edges, strict=True):
+            for grad, edge in zip(_apply(part, given, self.spares), part._edges, strict=True):
                 if edge[0] is not None:
                     arrived[edge] = added(arrived.get(edge), _fitted(grad, edge))
         return [arrived.get(edge) for edge in self.inputs]
@@ -237,12 +241,12 @@ class Step:
 class Graph:
     """The steps behind an output. `steps` has each before those that it was computed from."""
 
-    def __init__(self, root: Edge) -> None:
+    def __init__(self, root: Edge, spares: Spares | None = None) -> None:
         self.root = root
         found: dict[Node, Step] = {}
 
         def inputs_of(node: Node) -> list[Node]:
-            found[node] = Step(node)
+            found[node] = Step(node, spares or {})
             return [target for target, _ in found[node].inputs]
 
         self.steps = {node: found[node] for node in in_backward_order(root[0], inputs_of)}

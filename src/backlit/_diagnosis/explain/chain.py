@@ -25,6 +25,7 @@ from .unreached import Search
 
 _MOST_PATHS, _LONGEST_PATH, _MOST_ROWS, _LONGEST_FORMULA = 6, 8, 24, 48
 _COUNTLESS = 10**15
+_SMALL = 16  # Elements, as in an example that is worked by hand.
 
 # One factor of the chain rule: an output of a step, and the place of one of that step's inputs.
 Link = tuple[Edge, int]
@@ -127,6 +128,21 @@ class _Chain:
                 done.append(links)
             partial += [(link[0], [link, *links]) for link in reversed(self.users.get(edge, ()))]
         return done
+
+
+def _completed(chain: _Chain, wrt: Tensor) -> _Chain:
+    """Fill in freed steps from the small tensors that the user's variables still hold."""
+    if not chain.unknown or not isinstance(chain.gradient, Tensor) or chain.gradient.is_meta:
+        return chain
+    spares = {
+        _core.gradient_edge(value): value.detach()
+        for value in (wrt, *(value for _, value in chain.labels.variables))
+        if isinstance(value, Tensor) and value.requires_grad and value.numel() <= _SMALL
+    }
+    again = _Chain(Graph(chain.graph.root, spares), wrt, chain.labels)
+    # An edit through `.data` leaves no trace, so they count only if they give what backward gave.
+    is_known = not again.unknown and isinstance(again.gradient, Tensor)
+    return again if is_known and chain.gradient.allclose(again.gradient, 1e-6, 0, True) else chain
 
 
 def _shortened(rows: Sequence[Any]) -> list[Any]:
@@ -257,6 +273,7 @@ def explain_derivative(output: Tensor, wrt: Tensor) -> Explanation:
     ):
         harm = f"{derivative(top, name)} is None"
         return Explanation([Search(output, graph, labels).account(wrt, harm)], **facts, line=None)
+    chain = _completed(chain, wrt)
     top = chain.name(graph.root) + ".sum()" * (output.numel() != 1)
     symbol = derivative(top, chain.name(target))
     is_short = 1 < len(chain.edges) <= 2 * _LONGEST_PATH and chain.paths[target] <= _MOST_PATHS

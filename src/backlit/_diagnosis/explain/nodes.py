@@ -236,7 +236,7 @@ def explain_node(node: Node) -> Explanation:
     else:
         is_own = entry and (name in (entry.grad_fn, entry.in_place) or name not in _entries())
         blocks, facts = _operator(name, entry if is_own else None) or ([name], {"name": name})
-    step, inner = Step(node), node._wrapped or node
+    step, inner = Step(node, {}), node._wrapped or node
     rows: list[tuple[str, ...]] = (
         [("made at", *place_and_code(node._origin))] if node._origin.code else []
     )

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._core import Operator, Tensor
+from ..._devices.backends import tensors_in
+from ..._operators.interception import intercepting
 from ..._types import Origin
 from ...autograd._jacobians import Subject, noise, units
 from ...random import get_rng_state, set_rng_state
 from .. import source
 from ..finding import Finding, Quote, quote
-from ..names import name_of, quoted
+from ..names import listed, name_of, quoted, reachable
 from ..numbers import element, number
 from .trial import DEFAULTS, Event, Trial, is_narrow, nudged, widened
 
@@ -95,9 +97,27 @@ def _in_double(origin: Origin) -> str | None:
             maker in _TAKE_DTYPE.split()
         ):
             others = [ast.unparse(keyword) for keyword in keywords if keyword.arg != "dtype"]
-            listed = ", ".join([*map(ast.unparse, arguments), f"dtype={library}.float64", *others])
-            return source.rewritten(call, f"{library}.{maker}({listed})")
+            given = ", ".join([*map(ast.unparse, arguments), f"dtype={library}.float64", *others])
+            return source.rewritten(call, f"{library}.{maker}({given})")
     return None
+
+
+def _narrow_others(trial: Trial) -> list[str]:
+    """Name the tensors of less than double precision that the function uses, beside its inputs."""
+    used: dict[int, Tensor] = {}
+
+    def note(op: Operator, args: tuple[Any, ...]) -> Any:
+        used.update((id(arg), arg) for arg in tensors_in(args))
+        return op(*args)
+
+    with intercepting(note):
+        trial.subject.outputs()
+    for input in trial.subject.inputs:
+        used.pop(id(input), None)
+    named = [(name, used.pop(id(value), None)) for name, value in reachable()]
+    return [
+        name for name, tensor in named if tensor is not None and is_narrow(tensor) and tensor.ndim
+    ]
 
 
 def narrow_input(trial: Trial) -> Finding | None:
@@ -114,6 +134,8 @@ def narrow_input(trial: Trial) -> Finding | None:
     wide = widened(narrow[0].dtype)
     fix = f"write `{statement}`" if statement else f"check `{name}.to({wide})`"
     fix += ", and likewise for the other inputs" * (len(narrow) > 1)
+    if others := listed(_narrow_others(trial), ""):
+        fix += f"; convert {others} too, with the `double()` of the tensor or its module"
     made = [_made(trial, input, f"{input.dtype.name} made here") for input in narrow]
     message = f"gradcheck needs double precision, but `{name}` is {kind}"
     return Finding.at(CODE, made[0], message, why, fix, *made[1:])

@@ -104,6 +104,23 @@ def _advice(fault: Fault, names: list[str], grad: str) -> list[str]:
     return [step for step, needed in steps.items() if needed]
 
 
+def _slope_statement(computed: Origin, grad: str) -> ast.Assign | None:
+    """Return `slope = ...`, where a gradient is just `grad * slope` and nothing else uses that."""
+    product = source.syntax(computed)
+    match product:
+        case ast.BinOp(ast.Name(first), ast.Mult(), ast.Name(second)) if grad in (first, second):
+            name = second if first == grad else first
+        case _:
+            return None
+    body = ast.walk(source.enclosing(product, ast.FunctionDef) or product)
+    uses: list[Any] = [part for part in body if isinstance(part, ast.Name) and part.id == name]
+    for use in uses if len(uses) == 2 else ():
+        match use.parent:
+            case ast.Assign([target], value) if target is use and "ctx." not in ast.unparse(value):
+                return use.parent
+    return None
+
+
 def _place_and_fix(probe: Probe, faults: list[Fault]) -> tuple[list[Quote], str]:
     """Return the lines to show, the one to change first, and what to write there."""
     rule, grad, first = probe.rule(), probe.grad_name(), faults[0]
@@ -115,6 +132,12 @@ def _place_and_fix(probe: Probe, faults: list[Fault]) -> tuple[list[Quote], str]
     fix, by_hand = ", and ".join(dict.fromkeys(steps)), any(fault.advice for fault in faults)
     computed = made[first.position] if first.found_at is None else None
     statement = source.statement(source.syntax(computed)) if computed else None
+    is_in_slope = len(faults) == 1 and not (first.ignores_grad or first.suffix)
+    if computed and is_in_slope and (slope := _slope_statement(computed, grad)):
+        if not by_hand:
+            mended = ast.unparse(_mended(slope.value, first, grad))
+            fix = f"write `{ast.unparse(slope.targets[0])} = {mended}`"
+        return [Quote(computed.file, slope.lineno, "the slope"), quote(computed, "used here")], fix
     if computed and isinstance(statement, ast.Assign | ast.AugAssign):
         target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
         # In `slope = ...; return slope`, the slope is right and the `return` lacks the product.

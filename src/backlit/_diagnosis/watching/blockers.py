@@ -163,7 +163,9 @@ def _activation(node: Node, ledger: Ledger) -> Blocker:
     for value, place in feeders:
         size = _mean(value, True) if isinstance(value, Tensor) else abs(value)
         if is_rectifier and isinstance(value, Tensor):
-            is_negative = size > 0 and value.numel() > 1 and value.detach().max().item() <= 0
+            # One negative number among several feeders may be chance.
+            is_telling = value.numel() > 1 or graphs.node_of(value) in graphs.inputs(node)
+            is_negative = size > 0 and is_telling and value.detach().max().item() <= 0
             size = -_mean(value, False) + _LARGE * is_negative
         scores.append((0 if is_rectifier and not isinstance(value, Tensor) else size, place))
     size, place = max(scores, key=lambda pair: pair[0], default=(0, origin))
