@@ -131,7 +131,7 @@ def _by_rules(node: Node, grads: Sequence[Any], spares: Spares) -> list[Gradient
     def value(name: str) -> Any:
         kind, index = entry.slot(name)
         like = (node, index) if kind == "output" else edges.get(name)
-        if held[name].state == "freed" and like in spares:
+        if held[name].state == "freed" and like and like in spares:
             return spares[like]
         return _revived(node, held[name], like if like and like[0] else None)
 

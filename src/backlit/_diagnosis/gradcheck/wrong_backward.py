@@ -115,9 +115,9 @@ def _slope_statement(computed: Origin, grad: str) -> ast.Assign | None:
     body = ast.walk(source.enclosing(product, ast.FunctionDef) or product)
     uses: list[Any] = [part for part in body if isinstance(part, ast.Name) and part.id == name]
     for use in uses if len(uses) == 2 else ():
-        match use.parent:
+        match source.statement(use):
             case ast.Assign([target], value) if target is use and "ctx." not in ast.unparse(value):
-                return use.parent
+                return source.statement(use)
     return None
 
 

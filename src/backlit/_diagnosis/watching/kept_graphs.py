@@ -60,7 +60,11 @@ def _chained(name: str, link: Node, count: int) -> Finding:
     whole = source.statement(source.syntax(link._origin))
     (name, *_) = source.targets(whole) or [name]
     cause = quote(link._origin, "adds each step's graph")
-    return _finding(name, cause, getattr(whole, "value", None), count)
+    added = getattr(whole, "value", None)
+    if isinstance(whole, ast.Expr):  # After `total.add_(loss)` it is too late to detach.
+        arguments = getattr(added, "args", [])
+        added = arguments[0] if len(arguments) == 1 else None
+    return _finding(name, cause, added, count)
 
 
 def _continues(link: Node) -> bool:
