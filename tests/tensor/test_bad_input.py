@@ -40,6 +40,8 @@ CASES = [
     ("lib.zeros(2, -1)", RuntimeError, "-1"),
     ("lib.zeros(2**40, 2**40)", RuntimeError, "overflow"),
     ("lib.empty(2**50)", RuntimeError, str(2**52)),
+    ("lib.ones(3, memory_format=0)", TypeError, "memory_format"),
+    ("lib.ones_like(x, memory_format=0)", TypeError, "memory_format"),
     ("lib.arange(0, 1, 0)", RuntimeError, "step"),
     ("lib.zeros(1, device='gpu')", RuntimeError, "gpu"),
 ]

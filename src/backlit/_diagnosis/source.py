@@ -76,8 +76,11 @@ def targets(whole: Any) -> list[str]:
 
 def reads(node: Any, name: str) -> bool:
     """Say whether a piece of syntax reads a variable, such as `h` or `self.h`."""
+    # Writing a piece out is slow, so its last word is compared first.
     return node is not None and any(
-        isinstance(getattr(part, "ctx", None), ast.Load) and ast.unparse(part) == name
+        isinstance(getattr(part, "ctx", None), ast.Load)
+        and name.endswith(getattr(part, "id", None) or getattr(part, "attr", ""))
+        and ast.unparse(part) == name
         for part in ast.walk(node)
     )
 

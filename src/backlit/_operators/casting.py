@@ -55,7 +55,9 @@ def to(
 
 def _declare_cast(name: str, dtype: DType) -> None:
     def cast(input: Tensor, *, memory_format: MemoryFormat = None) -> Tensor:
-        return input.to(dtype, memory_format=memory_format) if memory_format else input.to(dtype)
+        if memory_format is None:
+            return input.to(dtype)
+        return input.to(dtype, memory_format=memory_format)
 
     cast.__doc__ = f"Return the tensor as {dtype.name}: itself if it is, and otherwise a copy."
     composite(name=name, namespace="Tensor")(cast)

@@ -23,7 +23,7 @@ def finish(tensor: Tensor, layout: Any, requires_grad: bool) -> Tensor:
 
 def strides_like(input: Tensor, memory_format: MemoryFormat) -> tuple[int, ...]:
     """Return the strides of a new tensor that is modelled on `input`."""
-    strides = strides_in_format(input.shape, memory_format) if memory_format else None
+    strides = None if memory_format is None else strides_in_format(input.shape, memory_format)
     return _core.dense_strides(input) if strides is None else strides
 
 
@@ -38,7 +38,7 @@ def _declare_constant(name: str, value: int | None, filling: str) -> None:
         pin_memory: bool = False,
         memory_format: MemoryFormat = None,
     ) -> Tensor:
-        strides = memory_format and strides_in_format(size, memory_format)
+        strides = None if memory_format is None else strides_in_format(size, memory_format)
         return finish(_new(None, size, strides, value, dtype, device), layout, requires_grad)
 
     def make_like(

@@ -34,7 +34,7 @@ def resize_(input: Tensor, size: Ints, *, memory_format: MemoryFormat = None) ->
         return input
     if input.requires_grad:
         raise RuntimeError("cannot resize variables that require grad")
-    stride = strides_in_format(size, memory_format or contiguous_format)
+    stride = strides_in_format(size, contiguous_format if memory_format is None else memory_format)
     if stride is None:
         raise RuntimeError("resize_ cannot take preserve_format")
     return _point_at(input, input, size, stride, input.storage_offset())
