@@ -125,7 +125,10 @@ class UntypedStorage:
         part = self._bytes[index]
         # Kernels need elements to be aligned, which those in a mapped file may not be.
         aligned = part.data_ptr() % math.gcd(len(part), 8) == 0
-        return self._over(backlit.from_dlpack(part) if aligned and len(part) else part.clone())
+        if not aligned or not len(part) or part.is_meta:
+            return self._over(part.clone())
+        # Through a capsule, the same memory comes back as a storage of its own.
+        return self._over(backlit.from_dlpack(part.__dlpack__()))
 
     def __setitem__(self, index: int | slice, value: int) -> None:
         self._bytes[index] = value
