@@ -11,6 +11,7 @@ from backlit._devices.cuda import launch
 
 SIMULATED = gpus.library().__name__ != "cupy"
 needs_simulator = pytest.mark.skipif(not SIMULATED, reason="looks inside the simulator")
+needs_gpu = pytest.mark.skipif(SIMULATED, reason="needs a real GPU")
 needs_two = pytest.mark.skipif(backlit.cuda.device_count() < 2, reason="needs two devices")
 _TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}
 

@@ -127,6 +127,24 @@ def other_kernels():
     return list(kernels)
 
 
+def large_arithmetic(dtype, device):
+    """Layouts in which a thread can take a pack of elements, and some in which it cannot."""
+    x = (backlit.arange(513 * 528) % 7).to(dtype).view(513, 528).to(device)
+    column, square = x[:, :1] + x[:, 1:2], x[:512, :512]
+    regular = x * x, x + x[0], x * column, x.t() == 3, x.clone()[:512, :512].add_(square)
+    return [*regular, x[1:, 1:513] * square, x[:, :-1] * 2, square.t() + square]
+
+
+@functools.cache
+def packed_kernels():
+    with rehearsal() as kernels:
+        for dtype in DTYPES:
+            large_arithmetic(dtype, "cuda")
+        _step_every_way(backlit.ones(1 << 18, device="cuda"))
+        backlit.compile(fused_step)(*backlit.ones(2, 1 << 18, device="cuda"))
+    return [kernel for kernel in kernels if kernel.lanes > 1]
+
+
 def fused_step(x, y):
     x = x.detach().requires_grad_()
     z = backlit.where(y > 0, x / (y * y + 1), x * 2).tanh()

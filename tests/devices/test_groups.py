@@ -12,11 +12,17 @@ def test_forward_and_backward_are_one_kernel_each():
     assert labels.count("group") == 2 and not any("tanh" in label for label in labels)
 
 
+def test_a_group_may_start_with_a_number():
+    x = backlit.ones(40_000, device="cuda")
+    assert backlit.compile(lambda x: 2**x * 3)(x).unique().tolist() == [6]
+
+
+@pytest.mark.parametrize("size", [40_000, 1 << 18])
 @pytest.mark.parametrize("mode", ["default", "replay"])
-def test_values_are_the_cpus(mode):
+def test_values_are_the_cpus(mode, size):
     compiled = backlit.compile(fused_step, mode=mode)
     for _ in range(4):
-        x, y = backlit.randn(2, 40_000)
+        x, y = backlit.randn(2, size)
         for got, wanted in zip(compiled(x.cuda(), y.cuda()), fused_step(x, y), strict=True):
             backlit.testing.assert_close(got.cpu(), wanted)
 

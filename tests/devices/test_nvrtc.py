@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from devices.sweeps import group_kernels, other_kernels, pointwise_kernels
+from devices.sweeps import group_kernels, other_kernels, packed_kernels, pointwise_kernels
 
 from backlit._devices.cuda import launch
 from backlit._devices.cuda.source import module_source
@@ -26,7 +26,9 @@ def compile_for(architecture, kernels):
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("collect", [pointwise_kernels, other_kernels, group_kernels])
+@pytest.mark.parametrize(
+    "collect", [pointwise_kernels, other_kernels, group_kernels, packed_kernels]
+)
 def test_compiles(collect, architecture):
     kernels = collect()
     binary = compile_for(architecture, kernels)

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from devices.comparing import assert_same, rehearsal
-from devices.sweeps import SWEEPS, pointwise_kernels
+from devices.sweeps import SWEEPS, large_arithmetic, packed_kernels, pointwise_kernels
 
 import backlit
 from backlit._devices.cuda import launch
@@ -69,3 +69,22 @@ def test_in_place_on_a_view_and_more_dimensions_than_usual():
 def test_more_elements_than_threads(monkeypatch):
     monkeypatch.setattr(launch, "_MOST_BLOCKS", 2)
     check(lambda device: [backlit.arange(2000, device=device) * 3])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_large_tensors_in_packs(dtype):
+    assert any(dtype in kernel.kinds for kernel in packed_kernels()) == (dtype.itemsize < 16)
+    check(lambda device: large_arithmetic(dtype, device))
+
+
+@pytest.mark.parametrize(("name", "options"), [("SGD", {"momentum": 0.9}), ("Adam", {})])
+def test_a_large_step_stores_all_its_state(name, options):
+    def trained(device):
+        weight = backlit.linspace(-1, 1, 1 << 18).to(device).requires_grad_()
+        optimizer = getattr(backlit.optim, name)([weight], lr=0.1, **options)
+        for _ in range(3):
+            weight.grad = weight.detach() + 3
+            optimizer.step()
+        return [weight, *(value for value in optimizer.state[weight].values() if value.ndim)]
+
+    check(trained)

@@ -24,7 +24,7 @@ def _as_operand(number: Any, target: Tensor) -> Any:
 
 def fill(target: Tensor, number: Any) -> None:
     """Set every element of a device tensor."""
-    launch("fill", _COPY, {"target": target, "source": _as_operand(number, target)})
+    launch("fill", _COPY, {"target": target, "source": _as_operand(number, target)}, ("target",))
 
 
 def _same_layout(a: Tensor, b: Tensor) -> bool:
@@ -34,7 +34,7 @@ def _same_layout(a: Tensor, b: Tensor) -> bool:
 def copy(target: Tensor, source: Tensor) -> None:
     """Cast and broadcast `source` into `target`. At least one of them is on a GPU."""
     if source.device is target.device:
-        launch("copy", _COPY, {"target": target, "source": source})
+        launch("copy", _COPY, {"target": target, "source": source}, ("target",))
     elif source.device.type == "meta":
         host_copy(source)
     elif source.device is CPU and source.numel() == 1:

@@ -93,6 +93,27 @@ DEVICE V constant(double value) {
 DEVICE Long first_position() { return Long(blockIdx.x) * blockDim.x + threadIdx.x; }
 DEVICE Long thread_count() { return Long(gridDim.x) * blockDim.x; }
 
+// Neighbouring elements, held in registers and moved by one instruction. With one element for each
+// thread, too few bytes are in flight to fill the memory bus.
+template <class T, int kLanes>
+struct Pack {
+  struct alignas(sizeof(T) * kLanes) Lanes {
+    T at[kLanes];
+  } lanes;
+  T* place;
+
+  // A stride of zero broadcasts one element.
+  DEVICE Pack(T* place, Long stride) : place(place) {
+    if (stride) {
+      lanes = *reinterpret_cast<const Lanes*>(place);
+    } else {
+      for (T& lane : lanes.at) lane = *place;
+    }
+  }
+  DEVICE T& operator[](int lane) { return lanes.at[lane]; }
+  DEVICE void write_back() const { *reinterpret_cast<Lanes*>(place) = lanes; }
+};
+
 // A shape and each tensor's strides over it, the innermost dimension first.
 template <int kTensors, int kRank>
 struct Walk {

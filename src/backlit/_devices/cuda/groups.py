@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import _core
-from ..._core import Operator
+from ..._core import Operator, Tensor
 from ..._types import bool_, device, dtype
 from .launch import launch
 from .pointwise import formula_for
@@ -47,5 +47,12 @@ def compute_group(
             names[result[1]] = f"value{len(lines)}"
             lines.append(f"{ELEMENTS[result[2]]} {name_of(result)};")
         lines += ["{", *bindings, f"auto& result = {name_of(result)};", formula.body, "}"]
-    if any(result[0] == "all" for _, (result, *_) in steps):
-        launch("group", "\n".join(lines), operands)
+    written = tuple(dict.fromkeys(names[result] for _, (result, *_) in steps if result[0] == "all"))
+    if not written:
+        return
+    # In registers, two names for one memory would not see each other's writes.
+    addresses = [value.data_ptr() for value in operands.values() if isinstance(value, Tensor)]
+    is_aliased = len(set(addresses)) < len(addresses)
+    # A launch takes its shape from the first operand, which must not be a number.
+    operands = {written[0]: operands[written[0]], **operands}
+    launch("group", "\n".join(lines), operands, () if is_aliased else written)

@@ -117,4 +117,4 @@ def compute(op: Operator, out: Tensor, *args: Any) -> None:
         operands[name] = value if on_device else _as_number(value, formula, promoted, compares)
     if formula.can_fail:
         operands.update(fault_operands(out.device))
-    launch(formula.label, formula.body, operands)
+    launch(formula.label, formula.body, operands, () if formula.can_fail else ("result",))

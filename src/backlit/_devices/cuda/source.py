@@ -36,7 +36,8 @@ class Kernel(NamedTuple):
     """Statements, and the operands that they name.
 
     A kind is a dtype or a class of numbers. In `body`, a tensor's name refers to its element, and
-    `position` counts the elements. `rank` is the most dimensions that the kernel can walk.
+    `position` counts the elements. `rank` is the most dimensions that the kernel can walk. With
+    several `lanes`, a thread loads that many neighbours at once, and stores those of `written`.
     """
 
     label: str
@@ -44,21 +45,40 @@ class Kernel(NamedTuple):
     names: tuple[str, ...]
     kinds: tuple[Any, ...]
     rank: int
+    lanes: int = 1
+    written: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         """The function's name, which a profiler shows."""
         return f"{self.label}_{hashlib.sha256(repr(self).encode()).hexdigest()[:12]}"
 
+    def _statements(self, tensors: list[tuple[str, str]]) -> list[str]:
+        lines, body = [], self.body.strip().splitlines()
+        for i, (name, element) in enumerate(tensors):
+            place = f"static_cast<{element}*>(given.data[{i}]) + at.offsets[{i}]"
+            if self.lanes == 1:
+                lines.append(f"{element}& {name} = *({place});")
+            else:
+                step = f"given.walk.dims[0].strides[{i}]"
+                lines.append(f"Pack<{element}, {self.lanes}> {name}_pack({place}, {step});")
+        if self.lanes == 1:
+            return lines + body
+        return [
+            *lines,
+            "#pragma unroll",
+            f"for (int lane = 0; lane < {self.lanes}; ++lane) {{",
+            *(f"  {element}& {name} = {name}_pack[lane];" for name, element in tensors),
+            *(f"  {line}" for line in body),
+            "}",
+            *(f"{name}_pack.write_back();" for name in self.written),
+        ]
+
     def source(self) -> str:
         """Return the function, whose one parameter is laid out as `launch` packs it."""
         operands = list(zip(self.names, self.kinds, strict=True))
         tensors = [(name, ELEMENTS[kind]) for name, kind in operands if kind in ELEMENTS]
         numbers = [(name, _NUMBERS[kind]) for name, kind in operands if kind in _NUMBERS]
-        references = [
-            f"{element}& {name} = static_cast<{element}*>(given.data[{i}])[at.offsets[{i}]];"
-            for i, (name, element) in enumerate(tensors)
-        ]
         return "\n".join(
             [
                 f"struct {self.name}_arguments {{",
@@ -72,7 +92,7 @@ class Kernel(NamedTuple):
                 "  for (Long position = first_position(); position < given.walk.count;",
                 "       position += thread_count()) {",
                 "    const auto at = given.walk.locate(position);",
-                *(f"    {line}" for line in (*references, *self.body.strip().splitlines())),
+                *(f"    {line}" for line in self._statements(tensors)),
                 "  }",
                 "}",
             ]

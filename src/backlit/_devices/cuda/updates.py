@@ -37,10 +37,10 @@ def _giving(value: Expr) -> Rule:
 def _step(op: Operator, step: Rule, given: dict[str, Any], **switches: bool) -> None:
     operands = {name: value for name, value in given.items() if value is not None}
     body = _body(op.entry, step, given["param"].dtype, tuple(operands), **switches)
-    launch(step.__name__, body, operands)
-    for name, value in operands.items():
-        if isinstance(value, Tensor) and name != "grad":
-            _core.note_edit(value)
+    written = tuple(n for n, value in operands.items() if isinstance(value, Tensor) and n != "grad")
+    launch(step.__name__, body, operands, written)
+    for name in written:
+        _core.note_edit(operands[name])
 
 
 def _sgd(
