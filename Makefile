@@ -86,7 +86,8 @@ format: $(VENV)/.linters
 
 # Each set of sanitizers gets an environment of its own. Python itself is not instrumented, so the
 # runtime is preloaded, with the C++ library whose exceptions it must see.
-SANITIZED = build/$(1)/bin/python -m pytest --quiet --capture=sys -m "not own_allocator"
+SANITIZED = build/$(1)/bin/python -m pytest --quiet --capture=sys -m "not own_allocator" \
+	--ignore tests/parity
 PRELOAD = LD_PRELOAD="$$(g++ -print-file-name=$(1)) $$(g++ -print-file-name=libstdc++.so)"
 
 build/%/.built: pyproject.toml CMakeLists.txt $(NATIVE)
@@ -99,17 +100,18 @@ build/%/.built: pyproject.toml CMakeLists.txt $(NATIVE)
 build/asan/.built: CHECKS = address,undefined
 build/tsan/.built: CHECKS = thread
 
-THREADED = tests/kernels tests/fusion/test_deferring.py tests/autograd/test_engine.py \
-	tests/robustness/test_concurrency.py
+# ThreadSanitizer takes about ten times a program's memory, so tests with no threads stay out.
+# It cannot see how NumPy's own threads wait for each other, nor follow a fork.
+THREADED = (kernels or test_deferring or test_concurrency or thread) and not fork
+TSAN_SUPPRESSIONS = $(abspath tests/robustness/tsan_suppressions.txt)
 
-# ThreadSanitizer cannot see how NumPy's own threads wait for each other, nor follow a fork.
 sanitize: $(VENV)/.tools build/asan/.built build/tsan/.built
 	$(call PRELOAD,libasan.so) PYTHONMALLOC=malloc UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=512 \
-		$(call SANITIZED,asan) --ignore tests/parity
+		$(call SANITIZED,asan)
 	$(call PRELOAD,libtsan.so) OPENBLAS_NUM_THREADS=1 \
-		TSAN_OPTIONS=halt_on_error=1:suppressions=$(abspath tests/robustness/tsan_suppressions.txt) \
-		$(call SANITIZED,tsan) -k "not fork" $(THREADED)
+		TSAN_OPTIONS=halt_on_error=1:suppressions=$(TSAN_SUPPRESSIONS) \
+		$(call SANITIZED,tsan) -k "$(THREADED)"
 
 # The wheel is built from the sdist, and tagged with the oldest glibc that it runs on.
 dist: $(VENV)/.tools
