@@ -1,6 +1,6 @@
 """Compare time and memory at ten times the usual size: `python benchmarks/growth.py [WORD ...]`.
 
-Linear growth gives ratios near 10, and quadratic growth near 100. Exits 1 on a ratio over 32.
+Linear growth gives ratios near 10, and quadratic growth near 100. Exits 1 on a ratio over 25.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from growth_cases import CASES
 
 import backlit
 
-HIGHEST_RATIO = 32  # Halfway, as a factor: the larger case also outgrows the processor's caches.
+HIGHEST_RATIO = 25  # Above 10, since the larger case also outgrows the processor's caches.
 LEAST_SECONDS, LEAST_MIB = 0.001, 1  # Smaller amounts are noise, and are rounded up to these.
 REPEATS, ENOUGH_SECONDS = 3, 1
 

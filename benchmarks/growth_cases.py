@@ -261,8 +261,26 @@ def many_arguments(mode, n):
     return lambda: [step(inputs) for _ in range(4)]
 
 
+def many_parameters(mode, n):
+    """Each has its gradient replaced, its own optimizer, and a result that the caller keeps."""
+    weights = leaves(n)
+    optimizers = [backlit.optim.SGD([weight], lr=0.1) for weight in weights]
+
+    @backlit.compile(mode=mode)
+    def step():
+        backlit.stack(weights).square().sum().backward()
+        for weight, optimizer in zip(weights, optimizers, strict=True):
+            weight.grad.data = weight.grad.clamp(-1, 1)
+            optimizer.step()
+            optimizer.zero_grad()
+        return [weight.detach().norm() for weight in weights]
+
+    return lambda: [step() for _ in range(4)]
+
+
 for mode in "default", "replay":
     case(f"compile {mode}: many arguments", 2000)(partial(many_arguments, mode))
+    case(f"compile {mode}: many parameters", 1000)(partial(many_parameters, mode))
 
 
 def saved(zipped, contents):

@@ -65,8 +65,9 @@ struct Runner {
     if (step.leaf->grad) note_fill(*step.leaf, true);
   }
   void operator()(const Program::CallBack& step) const {
+    const uint64_t moves = Storage::moves;
     steal(PyObject_Call(step.function, step.args, step.keywords));
-    // It may have moved a storage's memory.
+    if (Storage::moves == moves) return;
     for (Buffer* buffer : program.borrowed) buffer->point_at(buffer->memory, buffer->shift);
     for (Buffer* buffer : program.per_call)
       if (buffer->memory) buffer->point_at(buffer->memory, buffer->shift);

@@ -51,7 +51,8 @@ Place Trace::place_of(Tensor& tensor) {
 }
 
 void Trace::note_tensor(Tensor& tensor) {
-  if (!is_from_before(tensor) || !noted_.insert(&tensor).second) return;
+  if (!is_from_before(tensor) || !captured_at_.emplace(&tensor, program_.captured.size()).second)
+    return;
   program_.captured.push_back({&tensor, place_of(tensor), tensor.requires_grad()});
   program_.captured.back().was.buffer->version = tensor.version;
   captured_versions_.push_back(tensor.version->count);
@@ -67,7 +68,8 @@ void Trace::note_result(Storage& storage) {
 }
 
 void Trace::note_module(PyObject* module) {
-  if (noted_.insert(module).second) modules.push_back(tuple_of(module, hook("setting_of", module)));
+  if (noted_modules_.insert(module).second)
+    modules.push_back(tuple_of(module, hook("setting_of", module)));
 }
 
 void Trace::note_view(const Tensor& view, Tensor& source) {
@@ -77,16 +79,17 @@ void Trace::note_view(const Tensor& view, Tensor& source) {
 
 void Trace::note_new_memory(Tensor& tensor) {
   any_new_memory_ = true;
-  for (Tensor* leaf : grad_known_)
-    if (leaf->grad == &tensor) return add_grad_assignment(*leaf);
+  if (captured_at_.contains(&tensor)) moved_since_callback_.push_back(captured_at_[&tensor]);
+  const auto found = leaves_by_grad_.find(&tensor);
+  if (found != leaves_by_grad_.end() && found->second->grad == &tensor)
+    add_grad_assignment(*found->second);
 }
 
 // A replay changes no tensor's memory or layout, so nothing outside it may see such a change.
-void Trace::look_for_moved_tensors() {
-  if (!any_new_memory_) return;
-  for (const auto& each : program_.captured)
-    if (!each.is_in_place() && !views_.contains(each.tensor) && each.tensor->ob_refcnt > 1)
-      program_.moved = each.tensor;
+void Trace::check_is_in_place(const Program::Captured& captured) {
+  if (!captured.is_in_place() && !views_.contains(captured.tensor) &&
+      captured.tensor->ob_refcnt > 1)
+    program_.moved = captured.tensor;
 }
 
 // The value, with each tensor in it over its buffer's stand-in.
@@ -166,8 +169,14 @@ bool Trace::add_check(Tensor& tensor) {
   return truth;
 }
 
+// Says whether this is the first that the call sees of the leaf's `.grad`.
+bool Trace::know_grad(Tensor& leaf) {
+  if (leaf.grad) leaves_by_grad_[leaf.grad] = &leaf;
+  return grad_known_.insert(&leaf).second;
+}
+
 void Trace::note_grad_read(Tensor& leaf) {
-  if (!outlives_call(leaf) || !grad_known_.insert(&leaf).second) return;
+  if (!outlives_call(leaf) || !know_grad(leaf)) return;
   note_tensor(leaf);
   Place was;
   if (leaf.grad) {
@@ -181,7 +190,7 @@ void Trace::note_grad_read(Tensor& leaf) {
 
 void Trace::add_grad_assignment(Tensor& leaf) {
   if (!outlives_call(leaf)) return;
-  grad_known_.insert(&leaf);
+  know_grad(leaf);
   note_tensor(leaf);
   Place grad;
   if (leaf.grad) {
@@ -195,7 +204,7 @@ void Trace::add_grad_assignment(Tensor& leaf) {
 
 void Trace::add_callback(PyObject* function, PyObject* args, PyObject* keywords) {
   run_deferred();
-  look_for_moved_tensors();
+  for (size_t i : std::exchange(moved_since_callback_, {})) check_is_in_place(program_.captured[i]);
   program_.steps.push_back(Program::CallBack{function, args, keywords});
 }
 
@@ -231,7 +240,8 @@ Program Trace::finish(std::span<PyObject*> results) {
   for (const auto& [version, count] : argument_versions_)
     program_.edits_argument.push_back(version->count != count);
   drop_short_lived_captures();
-  look_for_moved_tensors();
+  if (any_new_memory_)
+    for (const auto& each : program_.captured) check_is_in_place(each);
   for (auto& each : program_.captured)
     each.flips_requires_grad =
         each.tensor->wants_grad != each.required_grad && !each.tensor->grad_fn;

@@ -49,14 +49,19 @@ class Trace {
   Ref stand_ins(PyObject* value);
   bool is_from_before(const Tensor& tensor) const;
   bool outlives_call(const Tensor& tensor) const;
-  void look_for_moved_tensors();
+  bool know_grad(Tensor& leaf);
+  void check_is_in_place(const Program::Captured& captured);
   void drop_short_lived_captures();
 
   Program program_;
   const uint64_t first_serial_ = Storage::made + 1;
   std::unordered_map<uint64_t, Buffer*> buffers_;  // By the serial of the real storage.
-  std::unordered_set<const PyObject*> noted_;
+  std::unordered_set<const PyObject*> noted_modules_;
+  // These index `program_.captured`, until `finish`.
+  std::unordered_map<const Tensor*, size_t> captured_at_;
+  std::vector<size_t> moved_since_callback_;
   std::unordered_set<Tensor*> grad_known_;
+  std::unordered_map<const Tensor*, Tensor*> leaves_by_grad_;  // An entry may be out of date.
   // The views that the call made. Any tensor that later has one's address is as new.
   std::unordered_set<const Tensor*> views_;
   bool any_new_memory_ = false;

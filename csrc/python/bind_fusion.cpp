@@ -77,11 +77,12 @@ Ref replay(Program& program, nb::tuple arguments) {
   return program.running || program.changed() ? nullptr : program.run(items_of(arguments.ptr()));
 }
 
-// Whether the program reads this tensor's memory and never changes it.
-bool only_reads(const Program& program, Tensor& tensor) {
-  return std::ranges::any_of(program.captured, [&](const Program::Captured& each) {
-    return each.tensor->storage == tensor.storage && !each.edited;
-  });
+// The `_storage_id` of each older tensor that the program reads and never changes.
+nb::set only_read(const Program& program) {
+  nb::set ids;
+  for (const Program::Captured& each : program.captured)
+    if (!each.edited) ids.add(reinterpret_cast<intptr_t>(&*each.tensor->storage));
+  return ids;
 }
 
 }  // namespace
@@ -89,7 +90,7 @@ bool only_reads(const Program& program, Tensor& tensor) {
 void bind_fusion(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("replay", replay)
-      .def("only_reads", only_reads)
+      .def("only_read", only_read)
       .def("edits_arguments",
            [](const Program& program) {
              return std::ranges::count(program.edits_argument, true) > 0;

@@ -1,5 +1,7 @@
 #include "python/surgery.h"
 
+#include <unordered_set>
+
 #include "autograd/node.h"
 #include "dispatch/call.h"
 #include "dispatch/thread_state.h"
@@ -10,24 +12,22 @@
 namespace backlit {
 namespace {
 
-auto& on_loan = *new std::vector<const Storage*>;
+auto& on_loan = *new std::unordered_multiset<const Storage*>;
 
 // A recording refers to memory by its address and size.
 void check_may_move(const Storage& storage, const char* action) {
-  if (thread_state.trace || std::ranges::count(on_loan, &storage))
-    hook("refuse_while_recording", action);
+  if (thread_state.trace || on_loan.contains(&storage)) hook("refuse_while_recording", action);
 }
 
 }  // namespace
 
 Loan::Loan(const Tensor& lender, const Tensor& borrower)
     : lent_(lender.storage), borrowed_(borrower.storage) {
-  on_loan.insert(on_loan.end(), {lent_, borrowed_});
+  on_loan.insert({lent_, borrowed_});
 }
 
 Loan::~Loan() {
-  for (const Storage* storage : {&*lent_, &*borrowed_})
-    on_loan.erase(std::ranges::find(on_loan, storage));
+  for (const Storage* storage : {&*lent_, &*borrowed_}) on_loan.erase(on_loan.find(storage));
   if (borrowed_->references > 1) lent_->shared = borrowed_->shared = true;
 }
 
@@ -69,6 +69,7 @@ void grow_storage(Tensor& tensor, int64_t bytes) {
   const TensorRef larger = empty({bytes}, DType::uint8, storage.device);
   call<"copy_">(with_layout(*larger, before->shape, {1}, 0), before);
   check_may_move(storage, "resize a tensor");
+  ++Storage::moves;
   std::swap(storage.data, larger->storage->data);
   std::swap(storage.bytes, larger->storage->bytes);
   std::swap(storage.owner, larger->storage->owner);
@@ -80,6 +81,7 @@ bool trade_memory(Tensor& tensor, Tensor& other) {
   if (ours.bytes != theirs.bytes || ours.device != theirs.device)
     fail("only storages of one size and device can trade their memory");
   check_may_move(ours, "move a tensor to shared memory");
+  ++Storage::moves;
   std::swap(ours.data, theirs.data);
   std::swap(ours.owner, theirs.owner);
   std::swap(ours.shared, theirs.shared);

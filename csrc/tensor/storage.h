@@ -31,6 +31,7 @@ struct Storage : Pooled<Storage> {
   uint64_t serial = ++made;
 
   static inline uint64_t made = 0;
+  static inline uint64_t moves = 0;  // How often one has had its memory replaced.
 };
 
 // Runs the operations that `compile` has deferred; see fusion/group.h.

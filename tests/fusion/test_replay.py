@@ -210,6 +210,27 @@ def test_a_view_of_an_argument_pins_its_memory():
     assert views[1].tolist() == [1, 1]
 
 
+def test_a_hook_may_move_a_weight_in_the_middle_of_a_replay():
+    weight, to_share = backlit.zeros(3, requires_grad=True), []
+    optimizer = backlit.optim.SGD([weight], lr=1)
+
+    @optimizer.register_step_pre_hook
+    def share(*_):
+        while to_share:
+            to_share.pop().share_memory_()
+
+    @replayed
+    def step():
+        optimizer.zero_grad()
+        weight.sum().backward()
+        optimizer.step()
+        return weight.detach() * 2
+
+    assert [step()[0].item() for _ in range(3)] == [-2, -4, -6]
+    to_share.append(weight)
+    assert [step()[0].item() for _ in range(2)] == [-8, -10] and weight.is_shared()
+
+
 def test_sampling_by_weights_is_replayed():
     function = replayed(lambda weights: backlit.multinomial(weights, 1))
     assert [function(backlit.eye(4)[i]).item() for i in range(4)] == [0, 1, 2, 3]

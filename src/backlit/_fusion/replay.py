@@ -199,11 +199,7 @@ class Replayer:
 
     def _check_state_is_not_carried(self, program: Any, results: list[Tensor]) -> None:
         """Refuse a function that reads its last result, since it would read that one for ever."""
-        now = {result._storage_id for result in results}
+        stale = program.only_read() - {result._storage_id for result in results}
         for earlier in (reference() for reference in self.first_results or ()):
-            if (
-                earlier is not None
-                and earlier._storage_id not in now
-                and program.only_reads(earlier)
-            ):
+            if earlier is not None and earlier._storage_id in stale:
                 refuse_replaced_state(earlier._origin)
