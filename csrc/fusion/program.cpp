@@ -1,6 +1,7 @@
 #include "fusion/program.h"
 
 #include <map>
+#include <unordered_map>
 
 #include "autograd/accumulator.h"
 #include "dispatch/call.h"
@@ -19,6 +20,12 @@ bool has_layout(const Tensor& tensor, const Tensor& layout) {
   return tensor.offset == layout.offset && tensor.dtype == layout.dtype &&
          tensor.shape == layout.shape && tensor.strides == layout.strides &&
          tensor.device() == layout.device() && !tensor.storage->hollow;
+}
+
+bool is_still_there(const Program::FoundGrad& found) {
+  const TensorRef grad = found.leaf->grad, expected = found.was.tensor();
+  if (!grad || !expected) return !grad && !expected;
+  return grad->storage == expected->storage && has_layout(*grad, *expected);
 }
 
 Args as_args(PyObject* tuple) {
@@ -61,12 +68,20 @@ struct Runner {
       hook("replay_diverged", step.origin.to_python(), "check");
   }
   void operator()(const Program::AssignGrad& step) const {
-    step.leaf->grad = step.grad.tensor();
+    const bool is_shared = step.shared_with && is_still_there({step.shared_with, step.grad});
+    step.leaf->grad = is_shared ? step.shared_with->grad : step.grad.tensor();
     if (step.leaf->grad) note_fill(*step.leaf, true);
+  }
+  void operator()(const Program::MoveGrad& step) const {
+    if (step.leaf->grad) WithoutGil::retire(step.leaf->grad->move_to(*step.to.tensor()));
   }
   void operator()(const Program::CallBack& step) const {
     const uint64_t moves = Storage::moves;
     steal(PyObject_Call(step.function, step.args, step.keywords));
+    const auto is_in_place = [&](size_t i) { return program.captured[i].is_in_place(); };
+    if (!std::ranges::all_of(step.tensors, is_in_place) ||
+        !std::ranges::all_of(step.grads, is_still_there))
+      hook("replay_lost_memory", step.origin.to_python());
     if (Storage::moves == moves) return;
     for (Buffer* buffer : program.borrowed) buffer->point_at(buffer->memory, buffer->shift);
     for (Buffer* buffer : program.per_call)
@@ -148,12 +163,18 @@ Tensor* Program::changed() const {
   for (const Captured& each : captured)
     if (!each.is_in_place() || each.tensor->requires_grad() != each.required_grad)
       return each.tensor;
-  const auto found = std::ranges::find_if_not(found_grads, [](const FoundGrad& each) {
+  // The gradients that it uses must share memory just as they did: one storage to one buffer.
+  std::unordered_map<const void*, const void*> partners;
+  const auto pair_up = [&](const void* a, const void* b) {
+    return partners.emplace(a, b).first->second == b && partners.emplace(b, a).first->second == a;
+  };
+  const auto found = std::ranges::find_if_not(found_grads, [&](const FoundGrad& each) {
     const Tensor* grad = each.leaf->grad;
     if (!grad || !each.was.buffer) return !grad && !each.was.buffer;
     const Buffer& buffer = *each.was.buffer;
     return has_layout(*grad, *each.was.layout) && grad->storage->bytes >= buffer.stand_in->bytes &&
-           (buffer.kind == Buffer::Kind::argument || grad->storage == buffer.memory);
+           (buffer.kind == Buffer::Kind::argument || grad->storage == buffer.memory) &&
+           (buffer.first_step < 0 || pair_up(&buffer, &*grad->storage));
   });
   return found == found_grads.end() ? nullptr : found->leaf.get();
 }

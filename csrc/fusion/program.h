@@ -35,6 +35,21 @@ struct Place {
 };
 
 struct Program {
+  // A tensor from before the call, as it was; and likewise the `.grad` that the call first found.
+  struct Captured {
+    bool is_in_place() const;  // It still has that memory and layout.
+
+    TensorRef tensor;
+    Place was;
+    bool required_grad;
+    bool edited = false, flips_requires_grad = false;
+    std::vector<int> used_after;  // The callbacks after which it is used, as they were recorded.
+  };
+  struct FoundGrad {
+    TensorRef leaf;
+    Place was;
+  };
+
   struct Launch {
     const Operator* op;
     Ref args, out;
@@ -51,9 +66,18 @@ struct Program {
   struct AssignGrad {
     TensorRef leaf;
     Place grad;
+    TensorRef shared_with;  // A leaf that has the very same tensor as its `.grad`.
+  };
+  struct MoveGrad {  // `leaf.grad.data = ...`
+    TensorRef leaf;
+    Place to;
   };
   struct CallBack {
     Ref function, args, keywords;
+    Origin origin;
+    // What later steps use, which it must leave where it did in the recording.
+    std::vector<size_t> tensors;  // Indices into `captured`.
+    std::vector<FoundGrad> grads;
   };
   struct Allocate {
     Buffer* buffer;
@@ -61,22 +85,8 @@ struct Program {
   struct Release {
     Buffer* buffer;
   };
-  using Step = std::variant<PointwiseStep, Launch, Group, LibraryCall, Check, AssignGrad, CallBack,
-                            Allocate, Release>;
-
-  // A tensor from before the call, as it was; and likewise the `.grad` that the call first found.
-  struct Captured {
-    bool is_in_place() const;  // It still has that memory and layout.
-
-    TensorRef tensor;
-    Place was;
-    bool required_grad;
-    bool edited = false, flips_requires_grad = false;
-  };
-  struct FoundGrad {
-    TensorRef leaf;
-    Place was;
-  };
+  using Step = std::variant<PointwiseStep, Launch, Group, LibraryCall, Check, AssignGrad, MoveGrad,
+                            CallBack, Allocate, Release>;
 
   // Gives temporaries their memory: fixed places for small ones, and steps for the rest.
   void plan_memory();
@@ -96,7 +106,7 @@ struct Program {
   std::vector<Place> results;
   std::vector<Buffer*> borrowed, per_call;  // Those pointed afresh, and those let go, at each run.
   std::vector<Shared<Storage>> fixed_memory;
-  TensorRef moved;  // An older tensor that the call gave other memory or another layout.
+  TensorRef moved;  // A tensor that gets other memory or another layout in each call.
   bool running = false;
 };
 

@@ -6,7 +6,20 @@
 
 namespace backlit {
 
+namespace {
+
 using BufferKind = Buffer::Kind;
+
+Place place_in(Buffer& buffer, const Tensor& tensor) {
+  Place place{&buffer, alias_of(tensor)};
+  place.layout->storage = buffer.stand_in;
+  place.layout->version = new Version;
+  place.layout->inference = false;
+  place.layout->origin = tensor.origin;
+  return place;
+}
+
+}  // namespace
 
 Buffer& Trace::add_buffer(Storage& storage, BufferKind kind) {
   Buffer& buffer = program_.buffers.emplace_back(Buffer{.kind = kind, .stand_in = new Storage});
@@ -20,11 +33,14 @@ Buffer& Trace::add_buffer(Storage& storage, BufferKind kind) {
   return *(buffers_[storage.serial] = &buffer);
 }
 
+Buffer& Trace::buffer_of(Storage& storage) {
+  const auto found = buffers_.find(storage.serial);
+  return found == buffers_.end() ? add_buffer(storage, BufferKind::captured) : *found->second;
+}
+
 // The storage's buffer, which the next step needs.
 Buffer& Trace::use(Storage& storage) {
-  const auto found = buffers_.find(storage.serial);
-  Buffer& buffer =
-      found == buffers_.end() ? add_buffer(storage, BufferKind::captured) : *found->second;
+  Buffer& buffer = buffer_of(storage);
   any_resized_ |= buffer.kind != BufferKind::captured && storage.bytes != buffer.stand_in->bytes;
   buffer.last_step = program_.steps.size();
   if (buffer.first_step < 0) buffer.first_step = buffer.last_step;
@@ -37,26 +53,49 @@ bool Trace::is_from_before(const Tensor& tensor) const {
                                  : found->second->kind == BufferKind::captured;
 }
 
+// A captured tensor may be on the call's own memory for a while.
 bool Trace::outlives_call(const Tensor& tensor) const {
-  return is_from_before(tensor) && !views_.contains(&tensor);
+  return (is_from_before(tensor) || captured_at_.contains(&tensor)) && !views_.contains(&tensor);
 }
 
-Place Trace::place_of(Tensor& tensor) {
-  Place place{&use(*tensor.storage), alias_of(tensor)};
-  place.layout->storage = place.buffer->stand_in;
-  place.layout->version = new Version;
-  place.layout->inference = false;
-  place.layout->origin = tensor.origin;
+bool Trace::is_from_callback(const Storage& storage) const {
+  return (std::ranges::lower_bound(callback_serials_, storage.serial) - callback_serials_.begin()) %
+         2;
+}
+
+Place Trace::place_of(Tensor& tensor) { return place_in(use(*tensor.storage), tensor); }
+
+// For a tensor whose memory must outlast the call.
+Place Trace::lasting_place_of(Tensor& tensor) {
+  if (tensor.storage->awaited) run_deferred();
+  note_tensor(tensor);
+  Place place = place_of(tensor);
+  if (place.buffer->kind == BufferKind::temporary) place.buffer->kind = BufferKind::result;
   return place;
 }
 
+Program::Captured* Trace::capture(Tensor& tensor) {
+  if (!is_from_before(tensor)) return nullptr;
+  const auto [entry, is_new] = captured_at_.emplace(&tensor, program_.captured.size());
+  const size_t index = entry->second;
+  if (is_new) {
+    Buffer& buffer = buffer_of(*tensor.storage);
+    buffer.version = tensor.version;
+    program_.captured.push_back({&tensor, place_in(buffer, tensor), tensor.requires_grad()});
+    captured_versions_.push_back(tensor.version->count);
+    if (tensor.base) capture(*tensor.base);
+  }
+  return &program_.captured[index];
+}
+
 void Trace::note_tensor(Tensor& tensor) {
-  if (!is_from_before(tensor) || !captured_at_.emplace(&tensor, program_.captured.size()).second)
-    return;
-  program_.captured.push_back({&tensor, place_of(tensor), tensor.requires_grad()});
-  program_.captured.back().was.buffer->version = tensor.version;
-  captured_versions_.push_back(tensor.version->count);
-  if (tensor.base) note_tensor(*tensor.base);
+  Program::Captured* captured = capture(tensor);
+  if (!captured || last_callback_ < 0) return;
+  if (!captured->used_after.empty() && captured->used_after.back() == last_callback_) return;
+  captured->used_after.push_back(last_callback_);
+  check_is_in_place(*captured);
+  // At a replay the callback would make other memory.
+  if (is_from_callback(*tensor.storage)) program_.moved = &tensor;
 }
 
 void Trace::note_tensors(const Operator& op, Args args) {
@@ -80,9 +119,8 @@ void Trace::note_view(const Tensor& view, Tensor& source) {
 void Trace::note_new_memory(Tensor& tensor) {
   any_new_memory_ = true;
   if (captured_at_.contains(&tensor)) moved_since_callback_.push_back(captured_at_[&tensor]);
-  const auto found = leaves_by_grad_.find(&tensor);
-  if (found != leaves_by_grad_.end() && found->second->grad == &tensor)
-    add_grad_assignment(*found->second);
+  if (Tensor* leaf = leaf_with_grad(tensor))
+    program_.steps.push_back(Program::MoveGrad{leaf, lasting_place_of(tensor)});
 }
 
 // A replay changes no tensor's memory or layout, so nothing outside it may see such a change.
@@ -169,43 +207,59 @@ bool Trace::add_check(Tensor& tensor) {
   return truth;
 }
 
-// Says whether this is the first that the call sees of the leaf's `.grad`.
-bool Trace::know_grad(Tensor& leaf) {
-  if (leaf.grad) leaves_by_grad_[leaf.grad] = &leaf;
-  return grad_known_.insert(&leaf).second;
+// Returns the callback after which the call last saw the leaf's `.grad`, if it has seen it.
+std::optional<int> Trace::know_grad(Tensor& leaf) {
+  capture(leaf);
+  if (leaf.grad) leaves_by_grad_[leaf.grad].push_back(&leaf);
+  const auto [entry, is_new] = grad_known_.emplace(&leaf, last_callback_);
+  return is_new ? std::nullopt : std::optional(std::exchange(entry->second, last_callback_));
 }
 
 void Trace::note_grad_read(Tensor& leaf) {
-  if (!outlives_call(leaf) || !know_grad(leaf)) return;
-  note_tensor(leaf);
-  Place was;
+  if (!outlives_call(leaf)) return;
+  const std::optional<int> seen_after = know_grad(leaf);
+  if (seen_after == last_callback_) return;
+  Program::FoundGrad found{&leaf};
   if (leaf.grad) {
-    const bool is_new = !buffers_.contains(leaf.grad->storage->serial);
-    if (is_new) add_buffer(*leaf.grad->storage, BufferKind::argument);
-    was = place_of(*leaf.grad);
-    if (is_new) was.buffer->first_step = -1;  // Until a step uses it.
+    Storage& storage = *leaf.grad->storage;
+    if (!seen_after && !buffers_.contains(storage.serial) && !is_from_callback(storage))
+      add_buffer(storage, BufferKind::argument);
+    found.was = place_in(buffer_of(storage), *leaf.grad);
   }
-  program_.found_grads.push_back({&leaf, std::move(was)});
+  if (!seen_after) program_.found_grads.push_back(found);
+  if (last_callback_ >= 0)
+    std::get<Program::CallBack>(program_.steps[last_callback_]).grads.push_back(found);
+}
+
+Tensor* Trace::leaf_with_grad(const Tensor& grad) {
+  const auto found = leaves_by_grad_.find(&grad);
+  if (found == leaves_by_grad_.end()) return nullptr;
+  for (auto& leaves = found->second; !leaves.empty(); leaves.pop_back())
+    if (leaves.back()->grad == &grad) return leaves.back();
+  return nullptr;
 }
 
 void Trace::add_grad_assignment(Tensor& leaf) {
   if (!outlives_call(leaf)) return;
-  know_grad(leaf);
-  note_tensor(leaf);
-  Place grad;
+  Program::AssignGrad step{&leaf};
   if (leaf.grad) {
-    if (leaf.grad->storage->awaited) run_deferred();
-    note_tensor(*leaf.grad);
-    grad = place_of(*leaf.grad);
-    if (grad.buffer->kind == BufferKind::temporary) grad.buffer->kind = BufferKind::result;
+    step.grad = lasting_place_of(*leaf.grad);
+    step.shared_with = leaf_with_grad(*leaf.grad);
   }
-  program_.steps.push_back(Program::AssignGrad{&leaf, std::move(grad)});
+  know_grad(leaf);
+  program_.steps.push_back(std::move(step));
 }
 
-void Trace::add_callback(PyObject* function, PyObject* args, PyObject* keywords) {
+Ref Trace::call_back(PyObject* function, PyObject* args, PyObject* keywords) {
   run_deferred();
   for (size_t i : std::exchange(moved_since_callback_, {})) check_is_in_place(program_.captured[i]);
-  program_.steps.push_back(Program::CallBack{function, args, keywords});
+  last_callback_ = program_.steps.size();
+  program_.steps.push_back(Program::CallBack{function, args, keywords, Origin::here()});
+  const Eagerly eagerly;
+  callback_serials_.push_back(Storage::made);
+  PyObject* result = PyObject_Call(function, args, keywords);
+  callback_serials_.push_back(Storage::made);
+  return steal(result);
 }
 
 // Views and aliases that the call made of older tensors need no guard. But if a whole storage from
@@ -218,7 +272,8 @@ void Trace::drop_short_lived_captures() {
       edited.insert(captured[i].was.buffer);
   for (auto& each : captured) each.edited |= edited.contains(each.was.buffer);
   for (const auto& each : captured)
-    if (each.edited && each.was.buffer->memory->serial >= first_serial_)
+    if (const Storage& memory = *each.was.buffer->memory;
+        each.edited && memory.serial >= first_serial_ && !is_from_callback(memory))
       hook("refuse_while_recording", "edit a NumPy array that it makes");
   std::erase_if(captured, [&](const auto& each) { return views_.contains(each.tensor); });
   while (std::erase_if(captured, [](const auto& each) { return each.tensor->ob_refcnt == 1; })) {
@@ -228,13 +283,21 @@ void Trace::drop_short_lived_captures() {
       hook("refuse_replaced_state", origin.to_python());
 }
 
+void Trace::settle_what_callbacks_must_leave() {
+  for (size_t i = 0; i < program_.captured.size(); ++i)
+    for (int step : program_.captured[i].used_after)
+      std::get<Program::CallBack>(program_.steps[step]).tensors.push_back(i);
+  for (int step = 0; step <= last_callback_; ++step)
+    if (auto* callback = std::get_if<Program::CallBack>(&program_.steps[step]))
+      std::erase_if(callback->grads, [&](const Program::FoundGrad& each) {
+        return each.was.buffer && each.was.buffer->last_step <= step;
+      });
+}
+
 Program Trace::finish(std::span<PyObject*> results) {
   for (PyObject* result : results) {
     const TensorRef tensor = expect_tensor(result);
-    note_tensor(*tensor);
-    Buffer& buffer = *program_.results.emplace_back(place_of(*tensor)).buffer;
-    if (buffer.kind == BufferKind::temporary) buffer.kind = BufferKind::result;
-    program_.results.back().layout->inference = tensor->inference;
+    program_.results.emplace_back(lasting_place_of(*tensor)).layout->inference = tensor->inference;
   }
   if (any_resized_) hook("refuse_while_recording", "resize a tensor");
   for (const auto& [version, count] : argument_versions_)
@@ -245,6 +308,7 @@ Program Trace::finish(std::span<PyObject*> results) {
   for (auto& each : program_.captured)
     each.flips_requires_grad =
         each.tensor->wants_grad != each.required_grad && !each.tensor->grad_fn;
+  settle_what_callbacks_must_leave();
   program_.plan_memory();
   return std::move(program_);
 }

@@ -3,6 +3,7 @@
 // It holds none of the call's own memory, so a recorded call needs no more than any other.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -24,15 +25,20 @@ class Trace {
   void add_group(Group group);
   void add_constant(Tensor& tensor);
   void add_grad_assignment(Tensor& leaf);
-  void add_callback(PyObject* function, PyObject* args, PyObject* keywords);
   void note_tensors(const Operator& op, Args args);
   void note_result(Storage& storage);
   void note_grad_read(Tensor& leaf);
   void note_module(PyObject* module);
   void note_view(const Tensor& view, Tensor& source);
   void note_new_memory(Tensor& tensor);
-  // Also called before a tensor's memory or `requires_grad` changes, to see it as it was.
+  // Also called before a tensor's memory changes, to see it as it was.
   void note_tensor(Tensor& tensor);
+  // The same for a tensor whose values are not needed, as when its `requires_grad` changes.
+  // Returns null unless it is from before the call.
+  Program::Captured* capture(Tensor& tensor);
+
+  // Calls Python that each replay is to call too. What it does is not recorded.
+  Ref call_back(PyObject* function, PyObject* args, PyObject* keywords);
 
   // The truth of a tensor. Only backlit's own checks may ask, and a replay repeats them.
   bool add_check(Tensor& tensor);
@@ -44,14 +50,19 @@ class Trace {
 
  private:
   Buffer& add_buffer(Storage& storage, Buffer::Kind kind);
+  Buffer& buffer_of(Storage& storage);
   Buffer& use(Storage& storage);
   Place place_of(Tensor& tensor);
+  Place lasting_place_of(Tensor& tensor);
   Ref stand_ins(PyObject* value);
   bool is_from_before(const Tensor& tensor) const;
   bool outlives_call(const Tensor& tensor) const;
-  bool know_grad(Tensor& leaf);
+  bool is_from_callback(const Storage& storage) const;
+  std::optional<int> know_grad(Tensor& leaf);
+  Tensor* leaf_with_grad(const Tensor& grad);
   void check_is_in_place(const Program::Captured& captured);
   void drop_short_lived_captures();
+  void settle_what_callbacks_must_leave();
 
   Program program_;
   const uint64_t first_serial_ = Storage::made + 1;
@@ -60,8 +71,11 @@ class Trace {
   // These index `program_.captured`, until `finish`.
   std::unordered_map<const Tensor*, size_t> captured_at_;
   std::vector<size_t> moved_since_callback_;
-  std::unordered_set<Tensor*> grad_known_;
-  std::unordered_map<const Tensor*, Tensor*> leaves_by_grad_;  // An entry may be out of date.
+  int last_callback_ = -1;                             // Its step.
+  std::vector<uint64_t> callback_serials_;             // `Storage::made` before and after each.
+  std::unordered_map<const Tensor*, int> grad_known_;  // `last_callback_` when it was last seen.
+  // An entry may be out of date.
+  std::unordered_map<const Tensor*, std::vector<Tensor*>> leaves_by_grad_;
   // The views that the call made. Any tensor that later has one's address is as new.
   std::unordered_set<const Tensor*> views_;
   bool any_new_memory_ = false;

@@ -66,7 +66,7 @@ Ref repeat_on_replay(nb::handle function, nb::tuple args, nb::dict keywords) {
   if (thread_state.trace) {
     hook("check_may_repeat", args.ptr(), keywords.ptr());
     if (args.size()) thread_state.trace->note_module(items_of(args.ptr())[0]);
-    thread_state.trace->add_callback(function.ptr(), args.ptr(), keywords.ptr());
+    return thread_state.trace->call_back(function.ptr(), args.ptr(), keywords.ptr());
   }
   const Eagerly eagerly;
   return call_with(function, args, keywords);

@@ -36,15 +36,7 @@ void take_memory(Tensor& tensor, const Tensor& source) {
   if (tensor.storage->hollow != source.storage->hollow)
     fail("a tensor's memory cannot be replaced inside a function transform");
   if (thread_state.trace) thread_state.trace->note_tensor(tensor);
-  if (tensor.dtype != source.dtype || tensor.device() != source.device() ||
-      tensor.shape != source.shape)
-    tensor.accumulator = nullptr;
-  tensor.offset = source.offset;
-  tensor.shape = source.shape;
-  tensor.strides = source.strides;
-  tensor.dtype = source.dtype;
-  tensor.layout_changed();
-  Shared<Storage> before = std::exchange(tensor.storage, source.storage);
+  Shared<Storage> before = tensor.move_to(source);
   if (source.storage->hollow) tensor.extras->payload = source.extras->payload;
   WithoutGil::retire(std::move(before));
   if (thread_state.trace) thread_state.trace->note_new_memory(tensor);

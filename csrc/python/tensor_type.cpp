@@ -57,7 +57,7 @@ void set_requires_grad(Tensor& tensor, PyObject* value) {
     fail("Setting requires_grad=True on inference tensor outside InferenceMode is not allowed.");
   if (value == Py_True && tensor.storage->hollow)
     call_method(tensor.extras->payload, "check_may_require_grad");
-  if (thread_state.trace) thread_state.trace->note_tensor(tensor);
+  if (thread_state.trace) thread_state.trace->capture(tensor);
   if (std::exchange(tensor.wants_grad, value == Py_True) != tensor.wants_grad)
     tell("requires_grad_set", tensor, value);
 }

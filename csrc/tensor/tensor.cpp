@@ -26,6 +26,17 @@ void give_storage(Tensor& tensor, int64_t elements, DType dtype, Device device) 
 
 }  // namespace
 
+Shared<Storage> Tensor::move_to(const Tensor& source) {
+  if (dtype != source.dtype || device() != source.device() || shape != source.shape)
+    accumulator = nullptr;
+  offset = source.offset;
+  shape = source.shape;
+  strides = source.strides;
+  dtype = source.dtype;
+  layout_changed();
+  return std::exchange(storage, source.storage);
+}
+
 void Tensor::layout_changed() {
   numel = checked_numel(shape);
   contiguous = is_contiguous(shape, strides);

@@ -89,6 +89,8 @@ struct Tensor : PyObject, TensorFields {
 
   // Call after changing `shape` or `strides`.
   void layout_changed();
+  // Takes the source's memory and layout, and returns the storage that it leaves.
+  Shared<Storage> move_to(const Tensor& source);
 
   // Also shows the tensor to the cycle collector, which otherwise never has to visit it.
   TensorExtras& ensure_extras();

@@ -68,3 +68,13 @@ def replay_diverged(origin: Origin, kind: str) -> NoReturn:
         "it came out otherwise when the call was recorded",
         "call the function without compile, to see the full error",
     )
+
+
+def replay_lost_memory(origin: Origin) -> NoReturn:
+    """Raise when an optimizer or its hook swaps out memory that the rest of a replay uses."""
+    _refuse(
+        origin,
+        "this step replaced a tensor's `.data` or `.grad` during a replay",
+        "it did not when the call was recorded, so the rest of the call would use the old memory",
+        "update it in place, as in `p.data.copy_(new)`, or call `step` outside the function",
+    )
