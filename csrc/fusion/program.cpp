@@ -69,7 +69,9 @@ struct Runner {
   }
   void operator()(const Program::AssignGrad& step) const {
     const bool is_shared = step.shared_with && is_still_there({step.shared_with, step.grad});
-    step.leaf->grad = is_shared ? step.shared_with->grad : step.grad.tensor();
+    step.leaf->grad = step.older  ? step.older
+                      : is_shared ? step.shared_with->grad
+                                  : step.grad.tensor();
     if (step.leaf->grad) note_fill(*step.leaf, true);
   }
   void operator()(const Program::MoveGrad& step) const {
@@ -77,11 +79,15 @@ struct Runner {
   }
   void operator()(const Program::CallBack& step) const {
     const uint64_t moves = Storage::moves;
+    std::vector<bool> wanted_grad;
+    for (size_t i : step.tensors) wanted_grad.push_back(program.captured[i].tensor->wants_grad);
     steal(PyObject_Call(step.function, step.args, step.keywords));
-    const auto is_in_place = [&](size_t i) { return program.captured[i].is_in_place(); };
-    if (!std::ranges::all_of(step.tensors, is_in_place) ||
-        !std::ranges::all_of(step.grads, is_still_there))
-      hook("replay_lost_memory", step.origin.to_python());
+    bool is_intact = std::ranges::all_of(step.grads, is_still_there);
+    for (size_t k = 0; k < step.tensors.size(); ++k) {
+      const Program::Captured& each = program.captured[step.tensors[k]];
+      is_intact &= each.is_in_place() && each.tensor->wants_grad == wanted_grad[k];
+    }
+    if (!is_intact) hook("step_diverged", step.origin.to_python());
     if (Storage::moves == moves) return;
     for (Buffer* buffer : program.borrowed) buffer->point_at(buffer->memory, buffer->shift);
     for (Buffer* buffer : program.per_call)
@@ -163,18 +169,18 @@ Tensor* Program::changed() const {
   for (const Captured& each : captured)
     if (!each.is_in_place() || each.tensor->requires_grad() != each.required_grad)
       return each.tensor;
-  // The gradients that it uses must share memory just as they did: one storage to one buffer.
-  std::unordered_map<const void*, const void*> partners;
-  const auto pair_up = [&](const void* a, const void* b) {
-    return partners.emplace(a, b).first->second == b && partners.emplace(b, a).first->second == a;
-  };
+  std::unordered_map<const Storage*, const Buffer*> taken;  // Those that were apart must still be.
   const auto found = std::ranges::find_if_not(found_grads, [&](const FoundGrad& each) {
     const Tensor* grad = each.leaf->grad;
     if (!grad || !each.was.buffer) return !grad && !each.was.buffer;
     const Buffer& buffer = *each.was.buffer;
-    return has_layout(*grad, *each.was.layout) && grad->storage->bytes >= buffer.stand_in->bytes &&
-           (buffer.kind == Buffer::Kind::argument || grad->storage == buffer.memory) &&
-           (buffer.first_step < 0 || pair_up(&buffer, &*grad->storage));
+    const Storage& storage = *grad->storage;
+    if (!has_layout(*grad, *each.was.layout) || storage.bytes < buffer.stand_in->bytes)
+      return false;
+    if (buffer.kind != Buffer::Kind::argument) return grad->storage == buffer.memory;
+    if (buffer.first_step < 0) return true;
+    if (each.pinned_serial && each.pinned_serial != storage.serial) return false;
+    return taken.emplace(&storage, &buffer).first->second == &buffer;
   });
   return found == found_grads.end() ? nullptr : found->leaf.get();
 }

@@ -48,6 +48,8 @@ struct Program {
   struct FoundGrad {
     TensorRef leaf;
     Place was;
+    // Its storage, if others held it too: the call may have reached it by another name.
+    uint64_t pinned_serial = 0;
   };
 
   struct Launch {
@@ -66,6 +68,7 @@ struct Program {
   struct AssignGrad {
     TensorRef leaf;
     Place grad;
+    TensorRef older;        // The gradient itself, if it is from before the call.
     TensorRef shared_with;  // A leaf that has the very same tensor as its `.grad`.
   };
   struct MoveGrad {  // `leaf.grad.data = ...`

@@ -224,7 +224,12 @@ void Trace::note_grad_read(Tensor& leaf) {
     Storage& storage = *leaf.grad->storage;
     if (!seen_after && !buffers_.contains(storage.serial) && !is_from_callback(storage))
       add_buffer(storage, BufferKind::argument);
+    if (leaf.grad->ob_refcnt > 1 || storage.references > 1) found.pinned_serial = storage.serial;
     found.was = place_in(buffer_of(storage), *leaf.grad);
+    // A callback gave it an argument, so no replay would start with it there.
+    if (!seen_after && found.was.buffer->kind == BufferKind::argument &&
+        storage.serial >= first_serial_)
+      program_.moved = &leaf;
   }
   if (!seen_after) program_.found_grads.push_back(found);
   if (last_callback_ >= 0)
@@ -244,6 +249,7 @@ void Trace::add_grad_assignment(Tensor& leaf) {
   Program::AssignGrad step{&leaf};
   if (leaf.grad) {
     step.grad = lasting_place_of(*leaf.grad);
+    if (outlives_call(*leaf.grad)) step.older = leaf.grad;
     step.shared_with = leaf_with_grad(*leaf.grad);
   }
   know_grad(leaf);

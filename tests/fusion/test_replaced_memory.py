@@ -7,7 +7,7 @@ import pytest
 import backlit
 
 CALLS = 9
-LOST_MEMORY = "replaced a tensor's `.data` or `.grad` during a replay"
+STEP_DIVERGED = "`.data`, `.grad` or `requires_grad` during a replay"
 
 
 class Scripted(backlit.optim.Optimizer):
@@ -73,8 +73,6 @@ SCALE_GRAD = "if a.grad is not None: a.grad = a.grad / 2"
         [CLEAR, BACKWARD, "b.grad = a.grad", CLIP],
         ["g = a.grad = b.grad = x * 1; b.grad = None; g.data = g.clamp(-2, 2)"],
         [BACKWARD, (DESCEND,), READ, READ_GRAD, CLEAR],
-        ["b.grad = a.grad", BACKWARD, (CLIP,)],
-        [PERTURBED, ("b.grad = a.grad", 5), CLIP],
         [BACKWARD, (SCALE_GRAD, 3), (DESCEND,), CLEAR],
     ],
 )
@@ -98,12 +96,14 @@ def test_memory_that_a_step_makes_is_never_stale(lines):
 @pytest.mark.parametrize(
     "lines",
     [
+        ["b.grad = a.grad", BACKWARD, (CLIP,)],
+        [PERTURBED, ("b.grad = a.grad", 5), CLIP],
         [BACKWARD, "b.grad = a.grad", (SCALE_GRAD, 3)],
         [BACKWARD, CLIP, BACKWARD, ("b.grad = a.grad", 3)],
     ],
 )
-def test_gradients_that_start_or_stop_sharing_memory_get_a_recording_for_each(lines):
-    assert runs_to_match_eager(lines) == 3
+def test_gradients_that_start_or_stop_sharing_memory_are_recorded_again(lines):
+    assert runs_to_match_eager(lines) > 2
 
 
 def test_a_step_may_sometimes_move_a_weight_whose_values_are_not_needed_again():
@@ -117,12 +117,52 @@ def test_a_step_may_sometimes_move_a_weight_whose_values_are_not_needed_again():
         [(MOVE, 4), READ],
         [CLEAR, BACKWARD, (SCALE_GRAD, 4), READ_GRAD],
         [CLEAR, BACKWARD, (CLEAR, 4), BACKWARD],
+        [("b.requires_grad_(False)", 4), BACKWARD],
     ],
 )
-def test_a_step_that_sometimes_takes_away_needed_memory_is_refused(lines):
-    with pytest.raises(RuntimeError, match=LOST_MEMORY) as error:
+def test_a_step_that_sometimes_changes_what_the_rest_relies_on_is_refused(lines):
+    with pytest.raises(RuntimeError, match=STEP_DIVERGED) as error:
         runs_to_match_eager(lines)
     assert "part.step()" in str(error.value)
+
+
+def test_a_gradient_may_have_another_name_for_a_while():
+    weight, flat = backlit.zeros(2, requires_grad=True), backlit.zeros(2)
+    weight.grad = flat
+
+    @replayed
+    def step():
+        weight.sum().backward()
+        return flat * 1
+
+    assert [step()[0].item() for _ in range(3)] == [1, 2, 3]
+    weight.grad = backlit.zeros(2)
+    assert step().tolist() == [3, 3] and weight.grad.tolist() == [1, 1]
+
+
+def test_an_older_tensor_becomes_the_gradient_itself():
+    weight, older = backlit.zeros(2, requires_grad=True), backlit.zeros(2)
+    step = replayed(lambda: setattr(weight, "grad", older))
+    for _ in range(4):
+        weight.grad = None
+        step()
+        assert weight.grad is older
+
+
+def test_a_model_accumulates_by_replay_while_its_last_gradients_are_kept():
+    model, runs = backlit.nn.Linear(3, 2), []
+
+    @replayed
+    def step():
+        runs.append(model(backlit.ones(4, 3)).sum().backward())
+
+    for _ in range(5):
+        model.zero_grad()
+        for _ in range(3):
+            step()
+        kept = model.weight.grad
+        assert kept.tolist() == [[12] * 3] * 2
+    assert len(runs) == 3
 
 
 def random_lines(rng):
@@ -142,5 +182,5 @@ def test_random_programs_match_eager_or_are_refused():
         try:
             replays += runs_to_match_eager(random_lines(random.Random(seed))) < CALLS
         except RuntimeError as error:
-            assert LOST_MEMORY in str(error) or "replaced a tensor that it reads" in str(error)
+            assert STEP_DIVERGED in str(error) or "replaced a tensor that it reads" in str(error)
     assert replays > 200

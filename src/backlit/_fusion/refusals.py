@@ -70,11 +70,11 @@ def replay_diverged(origin: Origin, kind: str) -> NoReturn:
     )
 
 
-def replay_lost_memory(origin: Origin) -> NoReturn:
-    """Raise when an optimizer or its hook swaps out memory that the rest of a replay uses."""
+def step_diverged(origin: Origin) -> NoReturn:
+    """Raise when a `step` or its hook changes what the rest of a replay relies on."""
     _refuse(
         origin,
-        "this step replaced a tensor's `.data` or `.grad` during a replay",
-        "it did not when the call was recorded, so the rest of the call would use the old memory",
-        "update it in place, as in `p.data.copy_(new)`, or call `step` outside the function",
+        "this step replaced a tensor's `.data`, `.grad` or `requires_grad` during a replay",
+        "the rest of the call was recorded with that tensor as it was before",
+        "call `step` outside the function, or update in place, as in `p.data.copy_(new)`",
     )

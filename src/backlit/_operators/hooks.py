@@ -23,7 +23,7 @@ _HOMES = {
     "func._wrappers": "current is_batched is_just_a_number run_on_wrappers",
     "_fusion.refusals": "check_may_record check_may_repeat is_own_check refuse_replaced_state "
     "refuse_reading_while_recording refuse_while_recording replay_diverged "
-    "replay_lost_memory",
+    "step_diverged",
     "_fusion.arguments": "setting_of",
     "_diagnosis.finding": "describe_at",
     "_diagnosis.errors": "diagnose node_failed non_leaf_grad_read",
