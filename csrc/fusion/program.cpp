@@ -28,6 +28,13 @@ bool is_still_there(const Program::FoundGrad& found) {
   return grad->storage == expected->storage && has_layout(*grad, *expected);
 }
 
+TensorRef grad_to_assign(const Program::AssignGrad& step) {
+  if (step.older) return step.older;
+  if (step.shared_with && is_still_there({step.shared_with, step.grad}))
+    return step.shared_with->grad;
+  return step.grad.tensor();
+}
+
 Args as_args(PyObject* tuple) {
   return {items_of(tuple).data(), static_cast<int>(items_of(tuple).size())};
 }
@@ -68,10 +75,7 @@ struct Runner {
       hook("replay_diverged", step.origin.to_python(), "check");
   }
   void operator()(const Program::AssignGrad& step) const {
-    const bool is_shared = step.shared_with && is_still_there({step.shared_with, step.grad});
-    step.leaf->grad = step.older  ? step.older
-                      : is_shared ? step.shared_with->grad
-                                  : step.grad.tensor();
+    step.leaf->grad = grad_to_assign(step);
     if (step.leaf->grad) note_fill(*step.leaf, true);
   }
   void operator()(const Program::MoveGrad& step) const {

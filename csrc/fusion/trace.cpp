@@ -59,8 +59,8 @@ bool Trace::outlives_call(const Tensor& tensor) const {
 }
 
 bool Trace::is_from_callback(const Storage& storage) const {
-  return (std::ranges::lower_bound(callback_serials_, storage.serial) - callback_serials_.begin()) %
-         2;
+  const auto next = std::ranges::lower_bound(callback_serials_, storage.serial);
+  return (next - callback_serials_.begin()) % 2 == 1;  // The odd entries are the callbacks' ends.
 }
 
 Place Trace::place_of(Tensor& tensor) { return place_in(use(*tensor.storage), tensor); }
@@ -215,25 +215,34 @@ std::optional<int> Trace::know_grad(Tensor& leaf) {
   return is_new ? std::nullopt : std::optional(std::exchange(entry->second, last_callback_));
 }
 
+// Unlike `place_of`, this does not count as a use.
+Place Trace::place_of_grad(const Tensor& leaf) {
+  return leaf.grad ? place_in(buffer_of(*leaf.grad->storage), *leaf.grad) : Place{};
+}
+
+// The first `.grad` that the call sees of a leaf is the one that a replay must start with.
+void Trace::add_found_grad(Tensor& leaf) {
+  uint64_t pinned_serial = 0;
+  if (leaf.grad) {
+    Storage& storage = *leaf.grad->storage;
+    if (!buffers_.contains(storage.serial) && !is_from_callback(storage))
+      add_buffer(storage, BufferKind::argument);
+    if (leaf.grad->ob_refcnt > 1 || storage.references > 1) pinned_serial = storage.serial;
+    // A callback gave it an argument, so no replay would start with it there.
+    if (buffer_of(storage).kind == BufferKind::argument && storage.serial >= first_serial_)
+      program_.moved = &leaf;
+  }
+  program_.found_grads.push_back({&leaf, place_of_grad(leaf), pinned_serial});
+}
+
 void Trace::note_grad_read(Tensor& leaf) {
   if (!outlives_call(leaf)) return;
   const std::optional<int> seen_after = know_grad(leaf);
   if (seen_after == last_callback_) return;
-  Program::FoundGrad found{&leaf};
-  if (leaf.grad) {
-    Storage& storage = *leaf.grad->storage;
-    if (!seen_after && !buffers_.contains(storage.serial) && !is_from_callback(storage))
-      add_buffer(storage, BufferKind::argument);
-    if (leaf.grad->ob_refcnt > 1 || storage.references > 1) found.pinned_serial = storage.serial;
-    found.was = place_in(buffer_of(storage), *leaf.grad);
-    // A callback gave it an argument, so no replay would start with it there.
-    if (!seen_after && found.was.buffer->kind == BufferKind::argument &&
-        storage.serial >= first_serial_)
-      program_.moved = &leaf;
-  }
-  if (!seen_after) program_.found_grads.push_back(found);
-  if (last_callback_ >= 0)
-    std::get<Program::CallBack>(program_.steps[last_callback_]).grads.push_back(found);
+  if (!seen_after) add_found_grad(leaf);
+  if (last_callback_ < 0) return;
+  auto& callback = std::get<Program::CallBack>(program_.steps[last_callback_]);
+  callback.grads.push_back({&leaf, place_of_grad(leaf)});
 }
 
 Tensor* Trace::leaf_with_grad(const Tensor& grad) {

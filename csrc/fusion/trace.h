@@ -54,11 +54,13 @@ class Trace {
   Buffer& use(Storage& storage);
   Place place_of(Tensor& tensor);
   Place lasting_place_of(Tensor& tensor);
+  Place place_of_grad(const Tensor& leaf);
   Ref stand_ins(PyObject* value);
   bool is_from_before(const Tensor& tensor) const;
   bool outlives_call(const Tensor& tensor) const;
   bool is_from_callback(const Storage& storage) const;
   std::optional<int> know_grad(Tensor& leaf);
+  void add_found_grad(Tensor& leaf);
   Tensor* leaf_with_grad(const Tensor& grad);
   void check_is_in_place(const Program::Captured& captured);
   void drop_short_lived_captures();
