@@ -76,6 +76,7 @@ lint: $(VENV)/.linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m pytest --quiet tests/operators/test_stubs.py -k mypy
 	$(BIN)/clang-format --dry-run --Werror $(filter csrc/%,$(NATIVE))
 	$(BIN)/lint-imports
 

@@ -41,7 +41,8 @@ backlit.tril(x, "upper")  # type: ignore
 @pytest.fixture(scope="module")
 def package(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site") / "backlit"
-    shutil.copytree(backlit.__path__[0], folder, ignore=shutil.ignore_patterns("*.so", "*.pyc"))
+    source = Path(backlit.__file__).parent
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.so", "*.pyc"))
     GENERATOR["write"](backlit, folder)
     return folder
 
